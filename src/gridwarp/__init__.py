@@ -1,0 +1,1 @@
+"""Fast resampling, compiled at run time."""

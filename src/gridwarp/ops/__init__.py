@@ -1,0 +1,1 @@
+"""What each operator means: an output index to a value. Nothing here names a back end."""
