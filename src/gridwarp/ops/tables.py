@@ -1,0 +1,202 @@
+"""What `resize` means: its arguments and a convention become one table of taps an axis."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from gridwarp.errors import check_choice
+from gridwarp.ops.conventions import COORDINATES, Convention, Rounding
+from gridwarp.ops.positions import AxisMap, nearest_indices, positions
+from gridwarp.ops.taps import Filter, Table, area_table, filter_table, identity_table, quantised
+
+__all__ = ["Resampling", "Table", "output_lengths", "resampling"]
+
+_MAX_LENGTH = 2**31 - 1
+_CACHED_TABLES = 128
+_MAX_CACHED_LENGTH = 8192
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+class Resampling(NamedTuple):
+    """Everything that a resize kernel needs to know."""
+
+    tables: tuple[Table, ...]
+    """One a spatial axis, in array order: all nearest or all weighted."""
+    rounding: Rounding
+    """How a sum becomes an integer result."""
+    rounds_passes: bool
+    """The last axis goes first, and each pass is rounded and saturated to the input's type."""
+
+
+class _Method(NamedTuple):
+    """The choices that all the axes of one resize share."""
+
+    convention: Convention
+    mode: str
+    coordinates: str
+    antialias: bool
+    quantise: bool
+    arithmetic: str
+    real: type[np.float32] | type[np.float64]
+
+
+def output_lengths(
+    lengths: tuple[int, ...], scale: tuple[float, ...], convention: Convention
+) -> tuple[int, ...]:
+    """Return the lengths that positive, finite factors give under `convention`."""
+    return tuple(
+        _scaled_length(length, factor, convention.size_rule)
+        for length, factor in zip(lengths, scale, strict=True)
+    )
+
+
+def resampling(
+    lengths: tuple[int, ...],
+    *,
+    size: tuple[int, ...] | None,
+    scale: tuple[float, ...] | None,
+    mode: str,
+    coordinates: str | None,
+    antialias: bool | None,
+    convention: Convention,
+    dtype: str,
+) -> Resampling:
+    """Return the tables that resize axes of `lengths` to `size`, or by `scale`.
+
+    No input or output length may be 0. `dtype` names the input's type.
+    """
+    if size is None:
+        assert scale is not None
+        size = output_lengths(lengths, scale, convention)
+    if max(*lengths, *size) > _MAX_LENGTH:
+        raise ValueError(f"a resized axis must be shorter than 2**31, got {lengths} to {size}")
+
+    coordinates = _choose_coordinates(coordinates, mode, convention)
+    antialias = _choose_antialias(antialias, mode, convention)
+    quantise = (
+        mode not in ("nearest", "area")
+        and dtype in convention.quantised_types
+        and (antialias or not convention.quantises_only_antialiased)
+    )
+    small = mode == "nearest" and len(size) == 2 and sum(size) <= convention.small_output
+    arithmetic, real = _choose_arithmetic(mode, antialias, small, dtype, convention)
+    method = _Method(convention, mode, coordinates, antialias, quantise, arithmetic, real)
+
+    if not convention.steps_by_scale or (convention.copies_same_shape and size == lengths):
+        scale = None
+    copies_axes = antialias or quantise or mode in convention.copies_same_length
+    takes_shortcuts = small and coordinates == "asymmetric"
+    tables = []
+    for axis, (n, m) in enumerate(zip(lengths, size, strict=True)):
+        ignores_scale = (copies_axes and m == n) or (takes_shortcuts and m in (n, 2 * n))
+        factor = None if scale is None or ignores_scale else scale[axis]
+        build = _cached_table if max(n, m) <= _MAX_CACHED_LENGTH else _table
+        tables.append(build(n, m, factor, method))
+    return Resampling(tuple(tables), "up" if quantise else convention.integer_rounding, quantise)
+
+
+def _scaled_length(length: int, factor: float, rule: str) -> int:
+    product = length * factor
+    if max(product, factor) > _FLOAT32_MAX / 2:
+        return length * int(factor)  # too large for any array, and perhaps for a float
+    if rule == "float32":
+        return int(np.float32(length) * np.float32(factor))
+    if rule == "tolerant":
+        product += 4 * math.ulp(product)
+    return int(product)
+
+
+def _choose_coordinates(coordinates: str | None, mode: str, convention: Convention) -> str:
+    if mode == "area":
+        if coordinates is not None and coordinates != "half_pixel":
+            check_choice("coordinates", coordinates, COORDINATES)
+            raise ValueError(
+                "coordinates must be 'half_pixel' or None with mode='area', which averages "
+                f"between pixel edges, got {coordinates!r}"
+            )
+        return "half_pixel"
+    if coordinates is not None:
+        return check_choice("coordinates", coordinates, COORDINATES)
+    if mode == "nearest" and convention.nearest_coordinates is not None:
+        return convention.nearest_coordinates
+    if convention.coordinates is None:
+        raise ValueError(
+            "coordinates must be given with this like=, since that library's models differ: "
+            "pass 'half_pixel', 'align_corners' or 'asymmetric', got None"
+        )
+    return convention.coordinates
+
+
+def _choose_antialias(antialias: bool | None, mode: str, convention: Convention) -> bool:
+    if antialias is None:
+        return mode == "lanczos" or (convention.antialias and mode != "nearest")
+    if not isinstance(antialias, bool | np.bool_):
+        raise TypeError(f"antialias must be True, False or None, got {antialias!r}")
+    if antialias and mode == "nearest":
+        raise ValueError(
+            "antialias must be False or None with mode='nearest', which has no filter to widen, "
+            "got True; use mode='area' to average"
+        )
+    return bool(antialias)
+
+
+def _choose_arithmetic(
+    mode: str, antialias: bool, small: bool, dtype: str, convention: Convention
+) -> tuple[str, type[np.float32] | type[np.float64]]:
+    arithmetic: str = convention.arithmetic
+    if small:
+        return "multiply", np.float32
+    if mode == "nearest":
+        double = dtype == "float64" and convention.nearest_in_float64
+    else:
+        double = dtype == "float64" or dtype in convention.float64_types
+        if dtype in convention.fixed_point_types:
+            arithmetic = "fixed"
+        elif antialias and convention.antialias_as_pillow:
+            arithmetic = "multiply"
+    return arithmetic, np.float64 if double or convention.arithmetic == "exact" else np.float32
+
+
+def _table(length: int, size: int, scale: float | None, method: _Method) -> Table:
+    convention = method.convention
+    if size == length and scale in (None, 1):
+        if method.mode == "nearest":
+            return Table(length, np.arange(length, dtype=np.int32), None)
+        return identity_table(length)
+    if method.mode == "area":
+        return area_table(length, size, convention.area)
+
+    as_pillow = method.antialias and convention.antialias_as_pillow
+    axis = AxisMap(
+        length,
+        size,
+        scale,
+        method.coordinates,
+        method.arithmetic,
+        method.real,
+        single_output_steps=convention.single_output_steps or method.antialias,
+        corners_only_step=as_pillow,
+    )
+    if method.mode == "nearest":
+        indices = nearest_indices(axis, convention.nearest_mode, convention.tie_tolerance)
+        return Table(length, indices, None)
+
+    kernel = Filter(
+        method.mode,
+        radius={"linear": 1, "cubic": 2}.get(method.mode, convention.lanczos_radius),
+        cubic_coeff_a=-0.5 if as_pillow else convention.cubic_coeff_a,
+        exclude_outside=as_pillow or convention.exclude_outside,
+    )
+    width = max(axis.step(), 1.0) if method.antialias else 1.0
+    if method.mode == "linear" and width == 1:
+        # With two taps, dropping the outer one is the same as repeating the edge, and quicker.
+        kernel = kernel._replace(exclude_outside=True)
+    table = filter_table(length, positions(axis), kernel, width)
+    return quantised(table, convention.quantised_bits) if method.quantise else table
+
+
+_cached_table: Callable[[int, int, float | None, _Method], Table]
+_cached_table = functools.lru_cache(_CACHED_TABLES)(_table)
