@@ -40,7 +40,7 @@ class Convention:
         replace(Convention.of("onnx"), nearest_mode="floor")
         replace(Convention.of("onnx"), cubic_coeff_a=-0.5, exclude_outside=True)
         replace(Convention.of("mnn"), nearest_mode="round_prefer_floor")  # its nearest-round
-        replace(Convention.of("paddle"), coordinates="asymmetric")  # its align_mode=1
+        replace(Convention.of("paddle"), coordinates="asymmetric")  # its linear align_mode=1
 
     Below, an axis of length n becomes one of length m, and i is an output index.
     """
@@ -77,7 +77,7 @@ class Convention:
     copies_same_shape: bool = False
     """Ignore a scale that changes no axis's length."""
     copies_same_length: tuple[str, ...] = ()
-    """Modes that ignore the scale of an axis whose length stays. Antialiasing always does."""
+    """Modes, or "antialias", that ignore the scale of an axis whose length stays."""
 
     # Nearest mode.
 
@@ -86,6 +86,9 @@ class Convention:
     "asymmetric" and "tf_half_pixel_for_nn", and otherwise rounds with ties up."""
     tie_tolerance: float = 0.0
     """How far from a half a fraction is still a tie, for the two "round_prefer" modes."""
+    floor_ignores_half_pixel: bool = False
+    """With `nearest_mode="floor"`, "half_pixel" runs as "asymmetric", as MNN's flag of that name
+    does. "pytorch_half_pixel" keeps its offset."""
     nearest_in_float64: bool = False
     """For float64 data, compute a position in float64 and narrow it to float32."""
     small_output: int = 0
@@ -176,7 +179,7 @@ _CHOICES: dict[str, tuple[str, ...]] = {
     "arithmetic": get_args(Arithmetic),
     "float64_types": (*_INTEGER_TYPES, "bool", "float16", "bfloat16", "float32"),
     "fixed_point_types": _INTEGER_TYPES,
-    "copies_same_length": RESIZE_MODES,
+    "copies_same_length": (*RESIZE_MODES, "antialias"),
     "nearest_mode": get_args(NearestMode),
     "area": get_args(AreaRule),
     "integer_rounding": get_args(Rounding),
@@ -212,7 +215,7 @@ _LIBRARIES = {
         size_rule="float64",
         arithmetic="fused",
         float64_types=("uint8",),
-        copies_same_length=("linear",),
+        copies_same_length=("linear", "antialias"),
         nearest_in_float64=True,
         small_output=128,
         antialias_as_pillow=True,
@@ -223,10 +226,11 @@ _LIBRARIES = {
         _FRAMEWORK,
         arithmetic="divide",
         copies_same_shape=True,
+        copies_same_length=("antialias",),
         nearest_mode="round_prefer_floor",
         tie_tolerance=1e-6,
         integer_rounding="trunc",
-        quantised_types=("uint8", "int8"),
+        quantised_types=("uint8", "int8", "int32"),
         quantised_bits=32,
         quantises_only_antialiased=True,
         grid_rounds_first=True,
@@ -246,6 +250,7 @@ _LIBRARIES = {
         arithmetic="affine",
         nearest_mode="floor",
         tie_tolerance=0.001,
+        floor_ignores_half_pixel=True,
         grid_ties="up",
     ),
     "paddle": replace(
@@ -257,6 +262,9 @@ _LIBRARIES = {
         antialias_as_pillow=True,
         area="bins",
         integer_rounding="trunc",
+        quantised_types=("uint8",),
+        quantised_bits=32,
+        quantises_only_antialiased=True,
         grid_align_corners=True,
     ),
 }

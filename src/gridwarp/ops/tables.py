@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -40,7 +39,7 @@ class _Method(NamedTuple):
     antialias: bool
     quantise: bool
     arithmetic: str
-    real: type[np.float32] | type[np.float64]
+    double: bool
 
 
 def output_lengths(
@@ -75,6 +74,9 @@ def resampling(
         raise ValueError(f"a resized axis must be shorter than 2**31, got {lengths} to {size}")
 
     coordinates = _choose_coordinates(coordinates, mode, convention)
+    floors = mode == "nearest" and convention.nearest_mode == "floor"
+    if floors and coordinates == "half_pixel" and convention.floor_ignores_half_pixel:
+        coordinates = "asymmetric"
     antialias = _choose_antialias(antialias, mode, convention)
     quantise = (
         mode not in ("nearest", "area")
@@ -82,12 +84,15 @@ def resampling(
         and (antialias or not convention.quantises_only_antialiased)
     )
     small = mode == "nearest" and len(size) == 2 and sum(size) <= convention.small_output
-    arithmetic, real = _choose_arithmetic(mode, antialias, small, dtype, convention)
-    method = _Method(convention, mode, coordinates, antialias, quantise, arithmetic, real)
+    arithmetic, double = _choose_arithmetic(mode, antialias, small, dtype, convention)
+    method = _Method(convention, mode, coordinates, antialias, quantise, arithmetic, double)
 
     if not convention.steps_by_scale or (convention.copies_same_shape and size == lengths):
         scale = None
-    copies_axes = antialias or quantise or mode in convention.copies_same_length
+    if antialias:
+        copies_axes = "antialias" in convention.copies_same_length
+    else:
+        copies_axes = quantise or mode in convention.copies_same_length
     takes_shortcuts = small and coordinates == "asymmetric"
     tables = []
     for axis, (n, m) in enumerate(zip(lengths, size, strict=True)):
@@ -145,10 +150,11 @@ def _choose_antialias(antialias: bool | None, mode: str, convention: Convention)
 
 def _choose_arithmetic(
     mode: str, antialias: bool, small: bool, dtype: str, convention: Convention
-) -> tuple[str, type[np.float32] | type[np.float64]]:
+) -> tuple[str, bool]:
+    """How positions are computed, and whether in float64."""
     arithmetic: str = convention.arithmetic
     if small:
-        return "multiply", np.float32
+        return "multiply", False
     if mode == "nearest":
         double = dtype == "float64" and convention.nearest_in_float64
     else:
@@ -157,7 +163,7 @@ def _choose_arithmetic(
             arithmetic = "fixed"
         elif antialias and convention.antialias_as_pillow:
             arithmetic = "multiply"
-    return arithmetic, np.float64 if double or convention.arithmetic == "exact" else np.float32
+    return arithmetic, double or convention.arithmetic == "exact"
 
 
 def _table(length: int, size: int, scale: float | None, method: _Method) -> Table:
@@ -176,7 +182,7 @@ def _table(length: int, size: int, scale: float | None, method: _Method) -> Tabl
         scale,
         method.coordinates,
         method.arithmetic,
-        method.real,
+        np.float64 if method.double else np.float32,
         single_output_steps=convention.single_output_steps or method.antialias,
         corners_only_step=as_pillow,
     )
@@ -198,5 +204,4 @@ def _table(length: int, size: int, scale: float | None, method: _Method) -> Tabl
     return quantised(table, convention.quantised_bits) if method.quantise else table
 
 
-_cached_table: Callable[[int, int, float | None, _Method], Table]
 _cached_table = functools.lru_cache(_CACHED_TABLES)(_table)

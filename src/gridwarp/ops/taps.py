@@ -40,12 +40,12 @@ class Filter(NamedTuple):
     cubic_coeff_a: float
     exclude_outside: bool
 
-    def __call__(self, distance: Weights) -> Weights:
+    def __call__(self, distances: Weights) -> Weights:
         """The weight at each non-negative distance."""
         # Each filter is 0 at its radius, so that farther taps can be moved there.
-        distance = np.minimum(distance, self.radius)
+        distance: Weights = np.minimum(distances, self.radius)
         if self.mode == "linear":
-            return np.subtract(1, distance, out=distance)
+            return 1.0 - distance
         if self.mode == "cubic":
             a = self.cubic_coeff_a
             return np.where(distance < 1, keys_near(distance, a), keys_far(distance, a))
@@ -61,8 +61,8 @@ def identity_table(length: int) -> Table:
 
 def filter_table(length: int, points: NDArray[Any], kernel: Filter, width: float) -> Table:
     """Return the taps of `kernel`, widened `width` times, around each of `points`."""
-    # A point a whole pixel outside would have no tap left to renormalise.
-    margin = 1 - 2.0**-12
+    # A point a whole width outside would have no tap left to renormalise.
+    margin = width * (1 - 2.0**-12)
     centres: Weights = np.maximum(points, -margin, dtype=np.float64)
     np.minimum(centres, length - 1 + margin, out=centres)
     reach = kernel.radius * width
