@@ -1,0 +1,70 @@
+"""Measure one row: check each peer's result against gridwarp's, then time those that agree."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+import torch
+
+from benchmarks.jobs import Case, Job, Resize
+from benchmarks.timing import Timer
+
+# Data lies in [0, 1), and float32 coordinates near 2000 are good to a few parts in 10,000.
+TOLERANCES = {"float16": 1e-2, "float32": 2e-3, "float64": 1e-6}
+# Nearest sampling may go either way at a point within rounding error of a tie.
+TIE_SHARE = 1e-3
+
+
+@dataclass
+class Result:
+    """Times are seconds. `gridwarp` is None if it failed."""
+
+    name: str
+    description: str
+    gridwarp: float | None = None
+    floor: float | None = None
+    peers: dict[str, float] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def fastest_peer(self) -> str | None:
+        return min(self.peers, key=self.peers.get, default=None)
+
+    @property
+    def speedup(self) -> float | None:
+        return self.peers[self.fastest_peer] / self.gridwarp if self.peers else None
+
+
+def measure(
+    result: Result, case: Case, peers: Iterable[tuple[str, Callable]], timer: Timer
+) -> None:
+    """Fill in the times of `result`, and a note for each peer that is left out."""
+    ours = torch.as_tensor(case.gridwarp())
+    contestants = {"gridwarp": case.gridwarp}
+    for name, call in peers:
+        try:
+            problem = disagreement(case.job, ours, torch.as_tensor(call()))
+        except Exception as error:  # each library has its own exceptions
+            problem = f"it raised {summarise(error)}"
+        if problem:
+            result.notes.append(f"{name} is left out: {problem}")
+        else:
+            contestants[name] = call
+    del ours
+    result.peers = timer.medians(contestants)
+    result.gridwarp = result.peers.pop("gridwarp")
+
+
+def disagreement(job: Job, ours: torch.Tensor, theirs: torch.Tensor) -> str | None:
+    if (theirs.shape, theirs.dtype) != (ours.shape, ours.dtype):
+        return f"it gives {theirs.dtype} {list(theirs.shape)}, not {ours.dtype} {list(ours.shape)}"
+    error = (ours - theirs).abs_()
+    wrong = error.numel() - int(torch.count_nonzero(error <= TOLERANCES[job.dtype]))
+    share = wrong / error.numel()
+    has_ties = job.mode == "nearest" and not isinstance(job, Resize)
+    if share <= (TIE_SHARE if has_ties else 0):
+        return None
+    return f"{100 * share:.3g}% of its values differ, by up to {float(error.max()):.2g}"
+
+
+def summarise(error: Exception) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"

@@ -1,0 +1,23 @@
+"""The libraries that gridwarp is timed against.
+
+Each module has `peers(case, threads)`, which yields what it can offer for that case. A call returns
+an array with the axes N, C, ..., in any memory order.
+"""
+
+from collections.abc import Callable, Iterator
+
+from benchmarks.jobs import Case
+from benchmarks.peers import pytorch
+
+
+def peers(case: Case, threads: int, compiled: bool = False) -> Iterator[tuple[str, Callable]]:
+    """Every peer's name and call. `compiled` adds torch.compile."""
+    yield from pytorch.peers(case, threads)
+    if compiled:
+        yield "torch.compile", pytorch.compiled(case)
+    if case.device == "cpu":
+        # A GPU machine need not have these two.
+        from benchmarks.peers import onnx_runtime, opencv
+
+        yield from onnx_runtime.peers(case, threads)
+        yield from opencv.peers(case, threads)
