@@ -45,7 +45,8 @@ class Filter(NamedTuple):
         # Each filter is 0 at its radius, so that farther taps can be moved there.
         distance: Weights = np.minimum(distances, self.radius)
         if self.mode == "linear":
-            return 1.0 - distance
+            triangle: Weights = 1 - distance
+            return triangle
         if self.mode == "cubic":
             a = self.cubic_coeff_a
             return np.where(distance < 1, keys_near(distance, a), keys_far(distance, a))
