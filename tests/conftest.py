@@ -1,0 +1,242 @@
+"""The back ends that conformance tests run on, and the inputs that they share.
+
+Tests build arrays as (batch, channel, *spatial). A `Layout` turns one into what a user might
+pass, and turns the result back.
+"""
+
+import itertools
+import os
+import random
+import shutil
+import tempfile
+from dataclasses import dataclass
+
+import ml_dtypes  # noqa: F401  (registers bfloat16 with NumPy)
+import numpy as np
+import pytest
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+FLOATS = ("float16", "bfloat16", "float32", "float64")
+INTEGERS = ("uint8", "uint16", "int8", "int16", "int32", "int64")
+DTYPES = (*FLOATS, *INTEGERS, "bool")
+CHANNELS = (1, 3, 4, 5, 8, 19, 32)
+
+
+def pytest_configure(config):
+    if "GRIDWARP_CACHE_DIR" not in os.environ:
+        folder = os.environ["GRIDWARP_CACHE_DIR"] = tempfile.mkdtemp(prefix="gridwarp-tests-")
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+
+
+class Backend:
+    """Runs gridwarp's operators on the CPU, from NumPy arrays to NumPy arrays."""
+
+    name = "cpu"
+
+    def resize(self, x, size=None, **options):
+        return self.call("resize", x, size, **options)
+
+    def grid_sample(self, x, grid, **options):
+        return self.call("grid_sample", x, grid, **options)
+
+    def warp(self, x, **options):
+        return self.call("warp", x, **options)
+
+    def call(self, operator, *arguments, **options):
+        import gridwarp
+
+        return getattr(gridwarp, operator)(*arguments, **options)
+
+
+class CudaBackend(Backend):
+    """Runs them on CUDA tensors with the same strides. Matrices and fills stay on the host."""
+
+    name = "cuda"
+
+    def call(self, operator, *arguments, **options):
+        moved = [name for name in ("flow", "coords", "out") if options.get(name) is not None]
+        arrays = [a for a in (*arguments, *map(options.get, moved)) if isinstance(a, np.ndarray)]
+        if any(stride < 0 for array in arrays for stride in array.strides):
+            # PyTorch has no negative strides.
+            return super().call(operator, *arguments, **options, device="cuda")
+
+        out = options.get("out")
+        arguments = [to_cuda(a) if isinstance(a, np.ndarray) else a for a in arguments]
+        options.update({name: to_cuda(options[name]) for name in moved})
+        result = super().call(operator, *arguments, **options)
+        assert result.is_cuda
+        if out is None:
+            return from_cuda(result)
+        assert result is options["out"]
+        # Copy the gaps between elements back too, so that a stray write shows.
+        span = _bytes_spanned(out)
+        storage = result.new_empty(0, dtype=_torch().uint8).set_(result.untyped_storage())
+        span[...] = storage[result.storage_offset() * out.itemsize :].cpu().numpy()
+        return out
+
+
+def _torch():
+    return pytest.importorskip("torch")
+
+
+def _bytes_spanned(array):
+    """The memory from the first element of `array` to its last."""
+    if array.size == 0:
+        return np.empty(0, np.uint8)
+    low, high = np.lib.array_utils.byte_bounds(array)
+    first = array[(slice(1),) * array.ndim].reshape(1).view(np.uint8)
+    return np.lib.stride_tricks.as_strided(first, (high - low,), (1,))
+
+
+def to_cuda(array):
+    """A CUDA tensor with the values, strides and 16-byte alignment of `array`."""
+    torch = _torch()
+    span = _bytes_spanned(array)
+    offset = array.ctypes.data % 16
+    storage = torch.empty(offset + len(span), dtype=torch.uint8, device="cuda")
+    storage[offset:] = torch.from_numpy(span if span.flags.writeable else span.copy())
+    strides = [stride // array.itemsize for stride in array.strides]
+    elements = storage.view(getattr(torch, array.dtype.name))
+    return elements.as_strided(array.shape, strides, offset // array.itemsize)
+
+
+def from_cuda(tensor):
+    torch = _torch()
+    if tensor.dtype == torch.bfloat16:
+        return tensor.view(torch.int16).cpu().numpy().view("bfloat16")
+    return tensor.cpu().numpy()
+
+
+@pytest.fixture(scope="session", params=["cpu", "cuda"])
+def backend(request):
+    if request.param == "cpu":
+        return Backend()
+    import gridwarp
+
+    if "cuda:0" not in gridwarp.devices():
+        pytest.skip("no CUDA device")
+    if not _torch().cuda.is_available():
+        pytest.skip("PyTorch was built without CUDA")
+    return CudaBackend()
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def random_array(rng, shape, dtype="float32"):
+    """Noise: floats in [-1, 1), and integers over their whole range or 31 bits of it."""
+    if dtype == "bool":
+        return rng.random(shape) < 0.5
+    if dtype in FLOATS:
+        return rng.uniform(-1, 1, shape).astype(dtype)
+    limits = np.iinfo(dtype)
+    return rng.integers(max(limits.min, -(2**30)), min(limits.max, 2**30), shape, dtype, True)
+
+
+def random_fill(rng, kind, channels, dtype):
+    """A "zero", "number" or "per_channel" fill that `dtype` holds exactly."""
+    if kind == "zero":
+        return 0
+    values = random_array(rng, channels, dtype).astype(float if dtype in FLOATS else int).tolist()
+    return values if kind == "per_channel" else values[0]
+
+
+def dyadic(rng, shape, limit, denominator):
+    """Fractions in [-limit, limit] so short that float32 computes positions from them exactly.
+
+    Comparisons then need no allowance for coordinate error, and ties are real ties.
+    """
+    steps = int(limit * denominator)
+    return (rng.integers(-steps, steps + 1, shape) / denominator).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The order of an array's axes, with * for the spatial ones, and how it lies in memory."""
+
+    pattern: str
+    memory: str = "C"
+
+    @property
+    def has_batch(self):
+        return "N" in self.pattern
+
+    def name(self, rank):
+        return self.pattern.replace("*", "DHW"[-rank:])
+
+    def shape(self, batch, channels, spatial):
+        """The (batch, channel, *spatial) shape, with 1 for an axis that this layout lacks."""
+        return (batch if self.has_batch else 1, channels if "C" in self.pattern else 1, *spatial)
+
+    def arrange(self, array):
+        if self.pattern.endswith("C"):
+            array = np.moveaxis(array, 1, -1)
+        elif "C" not in self.pattern:
+            array = array[:, 0]
+        return self.store(array if self.has_batch else array[0])
+
+    def restore(self, array):
+        if not self.has_batch:
+            array = array[None]
+        if self.pattern.endswith("C"):
+            return np.moveaxis(array, -1, 1)
+        return array if "C" in self.pattern else array[:, None]
+
+    def store(self, array):
+        """A copy of `array` in this layout's kind of memory."""
+        if self.memory == "channel_last":
+            return np.moveaxis(np.moveaxis(array, 1, -1).copy(), -1, 1)
+        if self.memory == "flipped":
+            return np.flip(np.flip(array).copy())
+        if self.memory == "cropped":
+            return np.pad(array, 1, mode="wrap")[(slice(1, -1),) * array.ndim]
+        if self.memory == "stepped":
+            return np.repeat(array, 2, axis=-1)[..., ::2]
+        return array.copy(self.memory)
+
+
+LAYOUTS = {
+    "planar": Layout("NC*"),
+    "channel_last_strides": Layout("NC*", "channel_last"),
+    "channel_last": Layout("N*C"),
+    "picture": Layout("*C"),
+    "planes": Layout("C*"),
+    "bare": Layout("*"),
+    "fortran": Layout("*", "F"),
+    "cropped": Layout("N*C", "cropped"),
+    "stepped": Layout("NC*", "stepped"),
+    "flipped": Layout("NC*", "flipped"),
+}
+
+
+def pairwise(**factors):
+    """Parametrise a test so that every two values of two factors meet in some case.
+
+    Each class of kernel costs a compile, which puts the full product out of reach.
+    """
+    chooser = random.Random(0)
+    values = list(factors.values())
+    columns = range(len(values))
+    missing = {
+        frozenset({(a, i), (b, j)})
+        for a, b in itertools.combinations(columns, 2)
+        for i, j in itertools.product(range(len(values[a])), range(len(values[b])))
+    }
+    cases = []
+    for pair in sorted(missing, key=sorted):
+        if pair not in missing:
+            continue
+        case = dict(pair)
+        for column in [column for column in columns if column not in case]:
+            candidates = chooser.sample(range(len(values[column])), len(values[column]))
+            gains = [
+                sum(frozenset({(column, i), chosen}) in missing for chosen in case.items())
+                for i in candidates
+            ]
+            case[column] = candidates[gains.index(max(gains))]
+        missing -= set(map(frozenset, itertools.combinations(case.items(), 2)))
+        cases.append([list(values[column])[case[column]] for column in columns])
+    return pytest.mark.parametrize(list(factors), cases)
