@@ -197,9 +197,6 @@ def _table(length: int, size: int, scale: float | None, method: _Method) -> Tabl
         exclude_outside=as_pillow or convention.exclude_outside,
     )
     width = max(axis.step(), 1.0) if method.antialias else 1.0
-    if method.mode == "linear" and width == 1:
-        # With two taps, dropping the outer one is the same as repeating the edge, and quicker.
-        kernel = kernel._replace(exclude_outside=True)
     table = filter_table(length, positions(axis), kernel, width)
     return quantised(table, convention.quantised_bits) if method.quantise else table
 

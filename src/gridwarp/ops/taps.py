@@ -62,6 +62,8 @@ def identity_table(length: int) -> Table:
 
 def filter_table(length: int, points: NDArray[Any], kernel: Filter, width: float) -> Table:
     """Return the taps of `kernel`, widened `width` times, around each of `points`."""
+    if kernel.mode == "linear" and width == 1 and length > 1:
+        return _two_tap_table(length, points)
     # A point a whole width outside would have no tap left to renormalise.
     margin = width * (1 - 2.0**-12)
     centres: Weights = np.maximum(points, -margin, dtype=np.float64)
@@ -124,6 +126,17 @@ def quantised(table: Table, bits: int) -> Table:
     np.trunc(weights, out=weights)
     weights /= unit
     return _trimmed(table.length, table.start.astype(np.int64), weights)
+
+
+def _two_tap_table(length: int, points: NDArray[Any]) -> Table:
+    """Plain linear interpolation, for which both boundary rules amount to clamping the point."""
+    weights = np.empty((len(points), 2))
+    fraction = weights[:, 1]
+    np.minimum(np.maximum(points, 0, dtype=np.float64), length - 1, out=fraction)
+    start = np.minimum(fraction.astype(np.int64), length - 2)
+    fraction -= start
+    np.subtract(1, fraction, out=weights[:, 0])
+    return _trimmed(length, start, weights)
 
 
 _Weigh = Callable[[slice, Indices], NDArray[Any]]
