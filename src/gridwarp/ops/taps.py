@@ -44,14 +44,15 @@ class Filter(NamedTuple):
         """The weight at each non-negative distance."""
         # Each filter is 0 at its radius, so that farther taps can be moved there.
         distance: Weights = np.minimum(distances, self.radius)
+        weights: Weights
         if self.mode == "linear":
-            triangle: Weights = 1 - distance
-            return triangle
-        if self.mode == "cubic":
+            weights = 1 - distance
+        elif self.mode == "cubic":
             a = self.cubic_coeff_a
-            return np.where(distance < 1, keys_near(distance, a), keys_far(distance, a))
-        angle = np.maximum(distance, 1e-20) * np.pi
-        weights: Weights = np.sin(angle) * np.sin(angle / self.radius) * self.radius / angle**2
+            weights = np.where(distance < 1, keys_near(distance, a), keys_far(distance, a))
+        else:
+            angle = np.maximum(distance, 1e-20) * np.pi
+            weights = np.sin(angle) * np.sin(angle / self.radius) * self.radius / angle**2
         return weights
 
 
