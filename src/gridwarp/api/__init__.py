@@ -1,0 +1,1 @@
+"""The public functions: checking arguments, reading arrays, and caching prepared calls."""

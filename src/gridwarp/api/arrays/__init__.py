@@ -1,0 +1,43 @@
+"""Adapters for libraries of arrays. None imports a library that the user has not."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from gridwarp.api.arrays.dlpack_kind import DLPackArray, DLPackKind, borrow
+from gridwarp.api.arrays.kind import ArrayKind
+from gridwarp.api.arrays.numpy_kind import NumpyKind, is_readable_in_place
+
+KINDS: dict[type, ArrayKind] = {np.ndarray: NumpyKind(), DLPackArray: DLPackKind()}
+
+
+def adopt(array: Any, name: str, *, is_input: bool) -> Any:
+    """Return `array`, or a stand-in for it, whose type is in `KINDS`."""
+    if _is_instance(array, "numpy.ma", "MaskedArray"):
+        raise TypeError(f"{name} must not be a masked array, whose mask would be lost: fill it")
+    if isinstance(array, np.ndarray):
+        KINDS.setdefault(type(array), KINDS[np.ndarray])
+        if is_input and not is_readable_in_place(array):
+            return np.array(array, array.dtype.newbyteorder("="))
+    elif type(array) in KINDS:
+        pass
+    elif _is_instance(array, "torch", "Tensor"):
+        from gridwarp.api.arrays.torch_kind import TorchKind
+
+        KINDS[type(array)] = TorchKind()
+    elif _is_instance(array, "cupy", "ndarray"):
+        from gridwarp.api.arrays.cupy_kind import CupyKind
+
+        KINDS[type(array)] = CupyKind()
+    elif hasattr(array, "__dlpack__"):
+        return borrow(array, name)
+    else:
+        raise TypeError(
+            f"{name} must be a NumPy, PyTorch, CuPy or DLPack array, got {type(array).__name__}"
+        )
+    return array
+
+
+def _is_instance(array: object, module: str, class_name: str) -> bool:
+    return isinstance(array, getattr(sys.modules.get(module), class_name, ()))

@@ -1,0 +1,62 @@
+"""What gridwarp needs from a library of arrays."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, TypeAlias
+
+from gridwarp.ir.dtypes import STORABLE, DType
+
+# Makes an uninitialised array, and gives it with its address.
+Allocate: TypeAlias = Callable[[], tuple[Any, int]]
+
+# Kernels rely on no wider alignment than this, in bytes.
+ALIGNMENT = 16
+
+
+class ArrayInfo(NamedTuple):
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # In elements.
+    dtype: DType
+    device: str
+    alignment: int = ALIGNMENT
+
+    @property
+    def byte_range(self) -> tuple[int, int]:
+        """The lowest and one past the highest byte, from the first element's address."""
+        reaches = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
+        low, high = sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0)
+        return low * self.dtype.size, (high + 1) * self.dtype.size
+
+
+class ArrayKind(ABC):
+    @abstractmethod
+    def inspect(self, array: Any) -> tuple[Hashable, int]:
+        """A key that decides all that `describe` says, and the first element's address.
+
+        This runs on every call, so it is as quick as can be.
+        """
+
+    @abstractmethod
+    def describe(self, array: Any, name: str) -> ArrayInfo:
+        """Raise an error that names the argument if the array cannot be used."""
+
+    @abstractmethod
+    def allocator(self, info: ArrayInfo) -> Allocate:
+        """The strides are dense."""
+
+    def stream_getter(self, device: str) -> Callable[[], int]:
+        """A function that gives the stream on which the library now queues its work."""
+        return int
+
+    def before_write(self, array: Any) -> None:  # noqa: B027
+        """Check or note that `array` is about to be written."""
+
+
+def storable(type_name: str, name: str) -> DType:
+    if type_name not in STORABLE:
+        raise TypeError(f"{name} must have a float, integer or bool type, got {type_name}")
+    return STORABLE[type_name]
+
+
+def alignment_of(address: int) -> int:
+    return min(address & -address or ALIGNMENT, ALIGNMENT)

@@ -1,0 +1,75 @@
+"""NumPy arrays."""
+
+import ctypes
+from collections.abc import Hashable
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gridwarp.api.arrays.kind import (
+    ALIGNMENT,
+    Allocate,
+    ArrayInfo,
+    ArrayKind,
+    alignment_of,
+    storable,
+)
+from gridwarp.ir.dtypes import DType
+
+# NumPy's C interface puts the data pointer right after the object header. Reading it there takes
+# a fifth of the time of `array.ctypes.data`.
+_DATA_FIELD = object.__basicsize__
+_word_at = ctypes.c_size_t.from_address
+
+
+def address_of(array: NDArray[Any]) -> int:
+    return _word_at(id(array) + _DATA_FIELD).value
+
+
+def is_readable_in_place(array: NDArray[Any]) -> bool:
+    size = array.itemsize or 1
+    aligned = not any(number % size for number in (address_of(array), *array.strides))
+    return aligned and array.dtype.isnative
+
+
+def numpy_dtype(dtype: DType) -> np.dtype[Any]:
+    try:
+        return np.dtype(dtype.name)
+    except TypeError:
+        raise TypeError(
+            f"dtype must be one that NumPy has, got {dtype}: import ml_dtypes to add it"
+        ) from None
+
+
+@cache
+def type_name(dtype: np.dtype[Any]) -> str:
+    return dtype.name  # NumPy takes microseconds to work it out.
+
+
+class NumpyKind(ArrayKind):
+    def inspect(self, array: NDArray[Any]) -> tuple[Hashable, int]:
+        address = _word_at(id(array) + _DATA_FIELD).value
+        return (array.shape, array.strides, array.dtype, address % ALIGNMENT), address
+
+    def describe(self, array: NDArray[Any], name: str) -> ArrayInfo:
+        dtype = storable(type_name(array.dtype), name)
+        if not is_readable_in_place(array):
+            raise ValueError(f"{name} must be aligned and in native byte order, got {array.dtype}")
+        strides = tuple(stride // dtype.size for stride in array.strides)
+        return ArrayInfo(array.shape, strides, dtype, "cpu", alignment_of(address_of(array)))
+
+    def allocator(self, info: ArrayInfo) -> Allocate:
+        shape, dtype = info.shape, numpy_dtype(info.dtype)
+        strides = tuple(stride * dtype.itemsize for stride in info.strides)
+
+        def allocate() -> tuple[Any, int]:
+            array = np.ndarray(shape, dtype, None, 0, strides)
+            return array, _word_at(id(array) + _DATA_FIELD).value
+
+        return allocate
+
+    def before_write(self, array: NDArray[Any]) -> None:
+        if not array.flags.writeable:
+            raise ValueError("out must be writable, got a read-only array")

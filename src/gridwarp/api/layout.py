@@ -1,0 +1,68 @@
+"""Naming an array's axes, and viewing it as (batch, channel, *axes)."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gridwarp.ir.storage import Strided
+
+_DEFAULTS = {1: "W", 2: "HW", 4: "NCHW", 5: "NCDHW"}
+_SPATIAL = ("W", "HW", "DHW")
+
+
+class Layout(NamedTuple):
+    """Where each axis lies in the array."""
+
+    text: str
+    batch: int | None
+    channel: int | None
+    spatial: tuple[int, ...]
+
+    def split(self, shape: Sequence[int]) -> tuple[int, int, tuple[int, ...]]:
+        """The batch size, the channels and the spatial lengths."""
+        batch, channels = (
+            1 if axis is None else shape[axis] for axis in (self.batch, self.channel)
+        )
+        return batch, channels, tuple(shape[axis] for axis in self.spatial)
+
+    def join(self, batch: int, channels: int, lengths: Sequence[int]) -> tuple[int, ...]:
+        """The array's shape."""
+        by_axis = {self.batch: batch, self.channel: channels}
+        by_axis.update(zip(self.spatial, lengths, strict=True))
+        return tuple(by_axis[axis] for axis in range(len(self.text)))
+
+    def view(self, tensor: Strided) -> Strided:
+        return tensor.permuted((self.batch, self.channel, *self.spatial))
+
+
+def parse_layout(layout: object, shape: Sequence[int]) -> Layout:
+    rank = len(shape)
+    if not 1 <= rank <= 5:
+        raise ValueError(f"x must have 1 to 5 axes, got shape {tuple(shape)}")
+    if layout is None:
+        if rank not in _DEFAULTS:
+            raise ValueError(
+                "layout must be given for an array of rank 3: 'HWC', 'CHW', 'DHW', 'NHW', 'NCW' or "
+                f"'NWC', got none for x of shape {tuple(shape)}"
+            )
+        layout = _DEFAULTS[rank]
+    if not isinstance(layout, str):
+        raise TypeError(f"layout must be a string such as 'NCHW', got {layout!r}")
+    if layout.replace("N", "", 1).replace("C", "", 1) not in _SPATIAL:
+        raise ValueError(
+            "layout must hold W, HW or DHW in that order, and may add one N and one C anywhere, "
+            f"got {layout!r}"
+        )
+    if len(layout) != rank:
+        raise ValueError(
+            f"layout must name each axis of x, of shape {tuple(shape)}, got {layout!r}"
+        )
+    batch, channel = (layout.index(letter) if letter in layout else None for letter in "NC")
+    spatial = tuple(axis for axis, letter in enumerate(layout) if letter in "DHW")
+    return Layout(layout, batch, channel, spatial)
+
+
+def memory_order(strides: Sequence[int]) -> list[int]:
+    """The axes from the fastest to the slowest. One with stride 0 keeps its place in C order."""
+    axes = range(len(strides))[::-1]
+    moving = iter(sorted((a for a in axes if strides[a]), key=lambda a: abs(strides[a])))
+    return [next(moving) if strides[axis] else axis for axis in axes]

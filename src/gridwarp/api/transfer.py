@@ -1,0 +1,49 @@
+"""Running on a GPU with arrays that are on the host."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from gridwarp.api.arrays.kind import ArrayInfo
+from gridwarp.api.arrays.views import address_view
+from gridwarp.api.layout import memory_order
+from gridwarp.backends import cuda_device
+from gridwarp.backends.device import Runner
+from gridwarp.ir.storage import dense_strides
+
+
+class Transfer:
+    """Dense copies, on the device, of a call's host arrays. The last array is the result."""
+
+    def __init__(self, infos: Sequence[ArrayInfo], device: str) -> None:
+        self._device = device
+        self._originals = {slot: info for slot, info in enumerate(infos) if info.device != device}
+        self.infos = list(infos)
+        for slot, info in self._originals.items():
+            strides = dense_strides(info.shape, memory_order(info.strides))
+            self.infos[slot] = ArrayInfo(info.shape, strides, info.dtype, device)
+
+    def around(self, runner: Runner) -> Runner:
+        return (lambda *call: self._run(runner, *call)) if self._originals else runner
+
+    def _run(self, runner: Runner, addresses: list[int], stream: int) -> None:
+        device = cuda_device(self._device)
+        result = len(self.infos) - 1
+        copies, views = [], {}
+        for slot, info in self._originals.items():
+            view = address_view(info, addresses[slot])
+            views[slot] = view.transpose(memory_order(info.strides)[::-1])
+            if slot == result:
+                copies.append(device.allocator.allocate(math.prod(info.shape) * info.dtype.size))
+            else:
+                copies.append(device.upload(np.ascontiguousarray(views[slot])).owner)
+            addresses[slot] = copies[-1].address
+        runner(addresses, stream)
+        if result in views:
+            host = views[result]
+            dense = host if host.flags.c_contiguous else np.empty(host.shape, host.dtype)
+            device.download(dense.ctypes.data, addresses[result], dense.nbytes, stream)
+            if dense is not host:
+                host[...] = dense
+        device.after_launch(stream, copies)

@@ -1,0 +1,139 @@
+"""`gw.warp`."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from gridwarp.api.arguments import parse_dtype, parse_mode, parse_size
+from gridwarp.api.arrays.kind import ArrayInfo
+from gridwarp.api.dispatch import call
+from gridwarp.api.job import Function, Job
+from gridwarp.api.layout import Layout
+from gridwarp.api.matrices import as_matrix, check_matrix, invert, matrix_view
+from gridwarp.api.sampling import common_batch, parse_sampled_layout, point_axes, sampling_job
+from gridwarp.errors import check_choice
+from gridwarp.ir.dtypes import F32, arithmetic_type
+from gridwarp.ir.storage import Strided
+from gridwarp.ops.points import Points
+from gridwarp.ops.sample import PADDINGS, TAPS, SampleRule
+
+
+def warp(
+    x: Any,
+    *,
+    matrix: Any = None,
+    inverse: Any = None,
+    flow: Any = None,
+    coords: Any = None,
+    size: Sequence[int] | None = None,
+    indexing: str | None = None,
+    mode: str | None = None,
+    padding: str = "zeros",
+    fill: float | Sequence[float] = 0,
+    layout: str | None = None,
+    dtype: Any = None,
+    out: Any = None,
+    device: Any = None,
+) -> Any:
+    """Warp a 2D or 3D array by a matrix, a flow or both, or sample it at given positions.
+
+    Everything is in pixels, with centres at whole numbers. No grid is stored.
+
+    Args:
+        x: A NumPy, PyTorch, CuPy or DLPack array, with any strides.
+        matrix: Maps input to output, as in OpenCV. It is affine, with D rows of D + 1, or
+            projective and square; one, or one a sample. It may be on the host whatever `x` is on.
+        inverse: The same, mapping output to input, as in SciPy.
+        flow: Added to the output position, before any matrix. It has the layout of `x`, with
+            components on the channel axis, or first if `x` has none.
+        coords: Input positions, with components last.
+        size: The output's lengths in array order. By default those of `flow`, `coords` or `x`.
+        indexing: "xy" or "ij", the order of components. "xy" by default in 2D; required in 3D.
+        mode: "nearest", "linear" or "cubic".
+        padding: "zeros", "border", "wrap", or NumPy's "reflect" and "symmetric".
+        fill: What lies outside under "zeros": a number, or one a channel.
+        layout, dtype, out, device: As in `resize`.
+    """
+    function = _function(
+        flow is not None, coords is not None, matrix is not None, inverse is not None
+    )
+    inputs = [x]
+    if flow is not None or coords is not None:
+        inputs.append(coords if flow is None else flow)
+    if matrix is not None:
+        inputs.append(invert(as_matrix("matrix", matrix)))
+    elif inverse is not None:
+        inputs.append(as_matrix("inverse", inverse))
+    return call(function, (size, indexing, mode, padding, fill, layout, dtype), inputs, out, device)
+
+
+@cache
+def _function(*is_given: bool) -> Function:
+    candidates = ("flow", "coords", "matrix", "inverse")
+    names = [name for name, given in zip(candidates, is_given, strict=True) if given]
+    if len(names) != 1 and names not in (["flow", "matrix"], ["flow", "inverse"]):
+        raise ValueError(
+            "warp needs one of matrix, inverse, flow and coords, or flow with one matrix, "
+            f"got {' and '.join(names) or 'none'}"
+        )
+    return Function(["x", *names], _plan)
+
+
+def _plan(
+    arrays: dict[str, ArrayInfo],
+    size: Any,
+    indexing: Any,
+    mode: Any,
+    padding: Any,
+    fill: Any,
+    layout: Any,
+    dtype: Any,
+) -> Job:
+    x = arrays["x"]
+    axes = parse_sampled_layout(layout, x)
+    rank = len(axes.spatial)
+    if indexing is None and rank == 3:
+        raise ValueError("indexing must be 'xy' or 'ij' in 3D, where both are common, got None")
+    x_first = indexing is None or check_choice("indexing", indexing, ("xy", "ij")) == "xy"
+    result_type = parse_dtype(dtype, x.dtype)
+    rule = SampleRule(
+        parse_mode(mode, tuple(TAPS), "linear", x.dtype),
+        check_choice("padding", padding, PADDINGS),
+        arithmetic_type(x.dtype, result_type),
+    )
+
+    lengths = axes.split(x.shape)[2] if size is None else parse_size(size, rank)
+    batches: dict[str, int] = {}
+    field_axes: Sequence[int | None] = ()
+    field_type = F32
+    for name, info in list(arrays.items())[1:]:
+        if name in ("matrix", "inverse"):
+            batches[name] = check_matrix(name, info, rank)
+            continue
+        field_axes = _flow_axes(info, axes) if name == "flow" else point_axes(name, info, rank)
+        batches[name], *positions, _ = (1 if a is None else info.shape[a] for a in field_axes)
+        if size is not None and lengths != tuple(positions):
+            raise ValueError(f"size must be that of {name}, {tuple(positions)}, got {size}")
+        lengths, field_type = tuple(positions), info.dtype
+
+    def points(inputs: Sequence[Strided]) -> Points:
+        field = inputs[0].permuted(field_axes).specialised(-1) if field_axes else None
+        matrix = matrix_view(inputs[-1]) if len(inputs) > bool(field_axes) else None
+        point_type = arithmetic_type(rule.dtype, field_type)
+        return Points(
+            field, "coords" if "coords" in arrays else "flow", matrix, x_first, point_type
+        )
+
+    batch = common_batch(axes, x, batches)
+    return sampling_job(x, axes, batch, lengths, result_type, rule, fill, points)
+
+
+def _flow_axes(flow: ArrayInfo, axes: Layout) -> tuple[int | None, ...]:
+    """The (batch, *positions, component) axes of a flow."""
+    text = axes.text if axes.channel is not None else f"C{axes.text}"
+    rank = len(axes.spatial)
+    if len(flow.shape) != len(text) or flow.shape[text.index("C")] != rank:
+        wanted = ", ".join(text).replace("C", str(rank))
+        raise ValueError(f"flow must have shape ({wanted}) to match x, got {flow.shape}")
+    batch = text.index("N") if "N" in text else None
+    return (batch, *(text.index(letter) for letter in "DHW"[-rank:]), text.index("C"))

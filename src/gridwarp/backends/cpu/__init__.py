@@ -1,0 +1,1 @@
+"""The CPU back end: LLVM through llvmlite, explicit vectors and a native worker pool."""

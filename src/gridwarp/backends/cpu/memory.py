@@ -1,0 +1,193 @@
+"""Vector loads and stores, chosen by how their addresses move from lane to lane.
+
+Hardware gathers are not used: on most processors they lose to one plain load a lane, and a plain
+load can bring that lane's neighbouring taps with it.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gridwarp.backends.cpu.target import Target
+from gridwarp.backends.cpu.vectors import Vectors, llvm_type, split_type, typed, vector_of
+from gridwarp.backends.render import Renderer, Value
+from gridwarp.ir.dtypes import DType
+from gridwarp.ir.expr import Expr, from_linear_form, linear_form
+from gridwarp.ir.kernel import Buffer, Load, Store
+from gridwarp.ir.runs import widest_piece
+
+_MOST_INTERLEAVED = 4
+
+
+class Address(NamedTuple):
+    """A pointer that all lanes share, and each lane's distance from it, in elements."""
+
+    base: Value
+    dtype: DType
+    varying: Expr
+
+    @property
+    def lanes(self) -> int:
+        return self.varying.lanes
+
+    @property
+    def step(self) -> int | None:
+        """The distance from one lane to the next, if it is a constant."""
+        terms, _ = linear_form(self.varying)
+        return sum(terms.values()) if all(atom.op == "lane" for atom in terms) else None
+
+
+class Memory:
+    def __init__(self, out: Renderer, target: Target) -> None:
+        self.out = out
+        self.target = target
+        self.vectors = Vectors(out)
+        self._scalar_lanes: dict[Expr, list[Value]] = {}
+
+    def load(self, run: list[Load]) -> list[Value]:
+        count = len(run)
+        address = self._address(run[0].buffer, run[0].index)
+        type_ = llvm_type(address.dtype, address.lanes)
+        if address.step in (0, 1):
+            pointers = [self._advance(address.base, address.dtype, i) for i in range(count)]
+            if address.step == 1 and address.dtype is self.out.kernel.index_type:
+                self._load_scalars_too(run, address)
+            return [self._read(pointer, type_) for pointer in pointers]
+        if address.step == count <= _MOST_INTERLEAVED:
+            total = count * address.lanes
+            whole = self._read(address.base, llvm_type(address.dtype, total))
+            return [self.vectors.shuffle(whole, None, range(i, total, count)) for i in range(count)]
+        if run[0].in_window and self.target.permutes:
+            return self._load_window(address, count)
+        return self._gather(address, count)
+
+    def store(self, run: list[Store]) -> None:
+        count = len(run)
+        address = self._address(run[0].buffer, run[0].index)
+        lanes, dtype = address.lanes, address.dtype
+        values = [self.vectors.splat(self.out.value(store.value), lanes) for store in run]
+        if address.step in (0, 1):
+            for i, value in enumerate(values):
+                self._write(self._advance(address.base, dtype, i), value)
+        elif address.step == count <= _MOST_INTERLEAVED:
+            picks = [i * lanes + lane for lane in range(lanes) for i in range(count)]
+            joined = self.vectors.concatenate(values)
+            self._write(address.base, self.vectors.shuffle(joined, None, picks))
+        else:
+            for lane, pointer in enumerate(self._lane_pointers(address)):
+                for i, value in enumerate(values):
+                    self._write(self._advance(pointer, dtype, i), self.vectors.extract(value, lane))
+
+    def _address(self, buffer: Buffer, index: Expr) -> Address:
+        terms, constant = linear_form(index)
+        shared = [(self.out.value(atom), n) for atom, n in terms.items() if atom.lanes == 1]
+        pointer = Value(f"%{buffer.name}", "ptr")
+        for value, coefficient in sorted(shared, key=lambda term: term[0].depth):
+            pointer = self._advance(pointer, buffer.dtype, self._scaled(value, coefficient))
+        varying = {atom: n for atom, n in terms.items() if atom.lanes > 1}
+        base = self._advance(pointer, buffer.dtype, constant)
+        return Address(base, buffer.dtype, from_linear_form(varying, 0, index.dtype))
+
+    def _scaled(self, index: Value, coefficient: int) -> Value:
+        wide = self.vectors.convert("sext", index, "i64")
+        if coefficient == 1:
+            return wide
+        return self.out.pure("i64", f"mul i64 {wide}, {coefficient}", [wide])
+
+    def _advance(self, pointer: Value, dtype: DType, distance: Value | int) -> Value:
+        if distance == 0:
+            return pointer
+        if isinstance(distance, int):
+            distance = Value(str(distance), "i64")
+        text = f"getelementptr {llvm_type(dtype)}, {typed(pointer, distance)}"
+        return self.out.pure("ptr", text, [pointer, distance])
+
+    def _read(self, pointer: Value, type_: str) -> Value:
+        return self.out.pinned(type_, f"load {type_}, {typed(pointer)}, align 1")
+
+    def _write(self, pointer: Value, value: Value) -> None:
+        self.out.emit(f"store {typed(value, pointer)}, align 1")
+
+    def _load_scalars_too(self, run: list[Load], address: Address) -> None:
+        """Indices are cheaper to load one by one than to extract. LLVM drops the unused loads."""
+        dtype = address.dtype
+        for i, load in enumerate(run):
+            pointers = (self._advance(address.base, dtype, i + n) for n in range(address.lanes))
+            self._scalar_lanes[load.value] = [self._read(p, llvm_type(dtype)) for p in pointers]
+
+    def _lane_offsets(self, address: Address) -> list[Value]:
+        if address.step is not None:
+            return [Value(str(lane * address.step), "i64") for lane in range(address.lanes)]
+        (atom, coefficient), *others = linear_form(address.varying)[0].items()
+        if not others and atom in self._scalar_lanes:
+            return [self._scaled(index, coefficient) for index in self._scalar_lanes[atom]]
+        vector = self.out.value(address.varying)
+        return [self._scaled(self.vectors.extract(vector, n), 1) for n in range(address.lanes)]
+
+    def _lane_pointers(self, address: Address) -> list[Value]:
+        offsets = self._lane_offsets(address)
+        return [self._advance(address.base, address.dtype, offset) for offset in offsets]
+
+    def _load_window(self, address: Address, count: int) -> list[Value]:
+        vectors, lanes = self.vectors, address.lanes
+        offsets = self.out.value(address.varying)
+        first = self._lane_offsets(address)[0]
+        origin = vectors.splat(vectors.convert("trunc", first, split_type(offsets.type)[0]), lanes)
+        picks = self.out.pure(offsets.type, f"sub {typed(offsets)}, {origin}", [offsets, origin])
+        start = self._advance(address.base, address.dtype, first)
+        values = []
+        for i in range(count):
+            pointer = self._advance(start, address.dtype, i)
+            window = self._read(pointer, llvm_type(address.dtype, lanes))
+            # LLVM knows this pattern as one permutation.
+            picked = [vectors.extract(window, vectors.extract(picks, n)) for n in range(lanes)]
+            values.append(vectors.assemble(picked, lanes))
+        return values
+
+    def _gather(self, address: Address, count: int) -> list[Value]:
+        """Read `count` neighbours for each lane, in pieces of up to 16 bytes."""
+        dtype, lanes = address.dtype, address.lanes
+        pointers = self._lane_pointers(address)
+        values: list[Value] = []
+        while len(values) < count:
+            most = 16 // dtype.size if lanes >= 4 and dtype.size <= 4 else 1
+            piece = widest_piece(range(len(values), count), most)
+            moved = [self._advance(pointer, dtype, len(values)) for pointer in pointers]
+            if piece == 1:
+                values.append(self._gather_scalars(moved, llvm_type(dtype)))
+            else:
+                words = self._gather_words(moved, piece * dtype.size)
+                values += [value for word in words for value in self._split_word(word, dtype)]
+        return values
+
+    def _gather_scalars(self, pointers: Sequence[Value], type_: str) -> Value:
+        return self.vectors.assemble([self._read(p, type_) for p in pointers], len(pointers))
+
+    def _gather_words(self, pointers: Sequence[Value], size: int) -> list[Value]:
+        """Read `size` bytes a lane, and return one vector for each word of up to four bytes."""
+        vectors, lanes = self.vectors, len(pointers)
+        if size <= 4:
+            return [self._gather_scalars(pointers, f"i{8 * size}")]
+        if size == 8:
+            halves = [[p for n, p in enumerate(pointers) if n % 4 // 2 == half] for half in (0, 1)]
+            a, b = (
+                vectors.convert(
+                    "bitcast", self._gather_scalars(half, "double"), f"<{lanes} x float>"
+                )
+                for half in halves
+            )
+            return [vectors.shuffle_quads(a, b, picks) for picks in ((0, 2, 4, 6), (1, 3, 5, 7))]
+        quads = [self._read(pointer, "<4 x float>") for pointer in pointers]
+        return vectors.transpose_quads([vectors.concatenate(quads[i::4]) for i in range(4)])
+
+    def _split_word(self, word: Value, dtype: DType) -> list[Value]:
+        scalar, lanes = split_type(word.type)
+        type_ = llvm_type(dtype, lanes)
+        if dtype.size == 4:
+            return [self.vectors.convert("bitcast", word, type_)]
+        bits = 16 if scalar == "i16" else 32
+        word = self.vectors.convert("bitcast", word, vector_of(f"i{bits}", lanes))
+        shifted = (
+            self.out.pure(word.type, f"lshr {typed(word)}, splat (i{bits} {shift})", [word])
+            for shift in range(0, bits, dtype.bits)
+        )
+        return [self.vectors.convert("trunc", value, type_) for value in shifted]

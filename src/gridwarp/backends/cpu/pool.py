@@ -1,0 +1,289 @@
+"""A pool of native threads that share a kernel's groups with the calling thread.
+
+Workers never touch Python. Each has a mailbox, spins on it briefly after a job, and then sleeps on
+one of CPython's portable locks. A caller that finds the pool in use runs its job alone.
+"""
+
+import ctypes
+import os
+from collections.abc import Callable
+
+from gridwarp.backends.cpu.jit import link
+from gridwarp.backends.cpu.target import Target
+
+MOST_THREADS = 256
+
+_IDLE, _POSTED, _WORKING, _ASLEEP = range(4)
+_SPINS = 2000  # About 50 microseconds.
+_CHUNKS_A_THREAD = 16
+
+_RUNTIME = (
+    "PyMem_RawMalloc",
+    "PyMem_RawFree",
+    "PyThread_allocate_lock",
+    "PyThread_acquire_lock_timed",
+    "PyThread_release_lock",
+    "PyThread_start_new_thread",
+)
+
+# A launch is a row of 64-bit fields: the kernel, its groups, its scratch bytes, the threads that it
+# is worth, and then its scalars.
+_SOURCE = """
+%Job = type {{ ptr, ptr, i64, i64 }}             ; launch, pointers, chunk, next group
+%Mailbox = type {{ i64, ptr, ptr, [13 x i64] }}  ; state, lock, job
+%Pool = type {{ i64, i64, ptr, [13 x i64], [0 x %Mailbox] }}  ; thread limit, busy, nap lock
+
+declare ptr @PyMem_RawMalloc(i64)
+declare void @PyMem_RawFree(ptr)
+declare ptr @PyThread_allocate_lock()
+declare i32 @PyThread_acquire_lock_timed(ptr, i64, i32)
+declare void @PyThread_release_lock(ptr)
+declare i64 @PyThread_start_new_thread(ptr, ptr)
+declare i64 @llvm.smin.i64(i64, i64)
+declare {declare_pause}
+
+define internal ptr @held_lock() nounwind {{
+  %lock = call ptr @PyThread_allocate_lock()
+  call i32 @PyThread_acquire_lock_timed(ptr %lock, i64 0, i32 0)
+  ret ptr %lock
+}}
+
+; Run chunks of groups until none is left. Without scratch memory, take none.
+define internal void @work(ptr %job) nounwind {{
+  %fields = load %Job, ptr %job
+  %launch = extractvalue %Job %fields, 0
+  %pointers = extractvalue %Job %fields, 1
+  %chunk = extractvalue %Job %fields, 2
+  %next = getelementptr %Job, ptr %job, i64 0, i32 3
+  %header = load {{ ptr, i64, i64 }}, ptr %launch
+  %kernel = extractvalue {{ ptr, i64, i64 }} %header, 0
+  %groups = extractvalue {{ ptr, i64, i64 }} %header, 1
+  %bytes = extractvalue {{ ptr, i64, i64 }} %header, 2
+  %scalars = getelementptr i64, ptr %launch, i64 4
+  %padded = add i64 %bytes, 64
+  %memory = call ptr @PyMem_RawMalloc(i64 %padded)
+  %address = ptrtoint ptr %memory to i64
+  %negated = sub i64 0, %address
+  %gap = and i64 %negated, 63
+  %scratch = getelementptr i8, ptr %memory, i64 %gap
+  %failed = icmp eq ptr %memory, null
+  br i1 %failed, label %done, label %take
+take:
+  %first = atomicrmw add ptr %next, i64 %chunk monotonic
+  %any = icmp slt i64 %first, %groups
+  br i1 %any, label %compute, label %done
+compute:
+  %end = add i64 %first, %chunk
+  %last = call i64 @llvm.smin.i64(i64 %end, i64 %groups)
+  call void %kernel(ptr %scalars, ptr %pointers, ptr %scratch, i64 %first, i64 %last)
+  br label %take
+done:
+  call void @PyMem_RawFree(ptr %memory)
+  ret void
+}}
+
+define internal void @worker(ptr %box) nounwind {{
+  %lock.field = getelementptr %Mailbox, ptr %box, i64 0, i32 1
+  %job.field = getelementptr %Mailbox, ptr %box, i64 0, i32 2
+  %lock = load ptr, ptr %lock.field
+  br label %restart
+restart:
+  br label %poll
+poll:
+  %spins = phi i64 [0, %restart], [%more, %wait]
+  %state = load atomic i64, ptr %box monotonic, align 8
+  %posted = icmp eq i64 %state, {POSTED}
+  br i1 %posted, label %claim, label %wait
+wait:
+  call {pause}
+  %more = add i64 %spins, 1
+  %patient = icmp slt i64 %more, {SPINS}
+  br i1 %patient, label %poll, label %tire
+tire:
+  %tired = cmpxchg ptr %box, i64 {IDLE}, i64 {ASLEEP} acq_rel monotonic
+  %may.sleep = extractvalue {{ i64, i1 }} %tired, 1
+  br i1 %may.sleep, label %sleep, label %restart
+sleep:
+  call i32 @PyThread_acquire_lock_timed(ptr %lock, i64 -1, i32 0)
+  br label %restart
+claim:
+  %claimed = cmpxchg ptr %box, i64 {POSTED}, i64 {WORKING} acq_rel monotonic
+  %mine = extractvalue {{ i64, i1 }} %claimed, 1
+  br i1 %mine, label %help, label %restart
+help:
+  %job = load ptr, ptr %job.field
+  call void @work(ptr %job)
+  store atomic i64 {IDLE}, ptr %box release, align 8
+  br label %restart
+}}
+
+; Offer a job to a worker, starting or waking it as needed. If its thread cannot be started, the
+; offer is never claimed.
+define internal void @post(ptr %box, ptr %job) nounwind {{
+  %lock.field = getelementptr %Mailbox, ptr %box, i64 0, i32 1
+  %job.field = getelementptr %Mailbox, ptr %box, i64 0, i32 2
+  store ptr %job, ptr %job.field
+  %state = atomicrmw xchg ptr %box, i64 {POSTED} acq_rel
+  %lock = load ptr, ptr %lock.field
+  %is.new = icmp eq ptr %lock, null
+  br i1 %is.new, label %start, label %check
+start:
+  %new.lock = call ptr @held_lock()
+  store ptr %new.lock, ptr %lock.field
+  call i64 @PyThread_start_new_thread(ptr @worker, ptr %box)
+  ret void
+check:
+  %asleep = icmp eq i64 %state, {ASLEEP}
+  br i1 %asleep, label %wake, label %done
+wake:
+  call void @PyThread_release_lock(ptr %lock)
+  ret void
+done:
+  ret void
+}}
+
+; Withdraw an unclaimed offer, or wait until the worker has finished. A long wait naps, in case
+; the worker needs this processor.
+define internal void @collect(ptr %box, ptr %nap) nounwind {{
+entry:
+  cmpxchg ptr %box, i64 {POSTED}, i64 {IDLE} acq_rel monotonic
+  br label %poll
+poll:
+  %spins = phi i64 [0, %entry], [%more, %wait], [%more, %rest]
+  %state = load atomic i64, ptr %box acquire, align 8
+  %working = icmp eq i64 %state, {WORKING}
+  br i1 %working, label %wait, label %done
+wait:
+  call {pause}
+  %more = add i64 %spins, 1
+  %patient = icmp slt i64 %more, {LONG_SPINS}
+  br i1 %patient, label %poll, label %rest
+rest:
+  call i32 @PyThread_acquire_lock_timed(ptr %nap, i64 20, i32 0)
+  br label %poll
+done:
+  ret void
+}}
+
+define internal void @share(ptr %pool, ptr %job, i64 %helpers) nounwind {{
+entry:
+  br label %offer
+offer:
+  %i = phi i64 [0, %entry], [%next.i, %offer]
+  %box.i = getelementptr %Pool, ptr %pool, i64 0, i32 4, i64 %i
+  call void @post(ptr %box.i, ptr %job)
+  %next.i = add i64 %i, 1
+  %more.i = icmp slt i64 %next.i, %helpers
+  br i1 %more.i, label %offer, label %join
+join:
+  call void @work(ptr %job)
+  %nap.field = getelementptr %Pool, ptr %pool, i64 0, i32 2
+  %nap = load ptr, ptr %nap.field
+  br label %gather
+gather:
+  %j = phi i64 [0, %join], [%next.j, %gather]
+  %box.j = getelementptr %Pool, ptr %pool, i64 0, i32 4, i64 %j
+  call void @collect(ptr %box.j, ptr %nap)
+  %next.j = add i64 %j, 1
+  %more.j = icmp slt i64 %next.j, %helpers
+  br i1 %more.j, label %gather, label %done
+done:
+  ret void
+}}
+
+define void @prepare(ptr %pool) nounwind {{
+  %nap.field = getelementptr %Pool, ptr %pool, i64 0, i32 2
+  %nap = call ptr @held_lock()
+  store ptr %nap, ptr %nap.field
+  ret void
+}}
+
+; Returns 1 if groups were left undone for lack of memory.
+define i32 @run(ptr %pool, ptr %launch, ptr %pointers) nounwind {{
+  %job = alloca %Job, align 64
+  %header = load [4 x i64], ptr %launch
+  %groups = extractvalue [4 x i64] %header, 1
+  %worth = extractvalue [4 x i64] %header, 3
+  %limit = load i64, ptr %pool
+  %threads = call i64 @llvm.smin.i64(i64 %worth, i64 %limit)
+  %chunks = mul i64 %threads, {CHUNKS}
+  %quotient = udiv i64 %groups, %chunks
+  %chunk = add i64 %quotient, 1
+  %job.0 = insertvalue %Job zeroinitializer, ptr %launch, 0
+  %job.1 = insertvalue %Job %job.0, ptr %pointers, 1
+  %job.2 = insertvalue %Job %job.1, i64 %chunk, 2
+  store %Job %job.2, ptr %job
+  %helpers = sub i64 %threads, 1
+  %parallel = icmp sgt i64 %helpers, 0
+  br i1 %parallel, label %enter, label %alone
+enter:
+  %busy = getelementptr %Pool, ptr %pool, i64 0, i32 1
+  %was.busy = atomicrmw xchg ptr %busy, i64 1 acquire
+  %is.free = icmp eq i64 %was.busy, 0
+  br i1 %is.free, label %together, label %alone
+together:
+  call void @share(ptr %pool, ptr %job, i64 %helpers)
+  store atomic i64 0, ptr %busy release, align 8
+  br label %done
+alone:
+  call void @work(ptr %job)
+  br label %done
+done:
+  %next = getelementptr %Job, ptr %job, i64 0, i32 3
+  %taken = load i64, ptr %next
+  %undone = icmp slt i64 %taken, %groups
+  %status = zext i1 %undone to i32
+  ret i32 %status
+}}
+"""
+
+
+def pool_source(target: Target) -> str:
+    if target.is_x86:
+        pause = declare_pause = "void @llvm.x86.sse2.pause()"
+    else:
+        pause, declare_pause = "void @llvm.aarch64.isb(i32 15)", "void @llvm.aarch64.isb(i32)"
+    return _SOURCE.format(
+        pause=pause,
+        declare_pause=declare_pause,
+        IDLE=_IDLE,
+        POSTED=_POSTED,
+        WORKING=_WORKING,
+        ASLEEP=_ASLEEP,
+        SPINS=_SPINS,
+        LONG_SPINS=10 * _SPINS,
+        CHUNKS=_CHUNKS_A_THREAD,
+    )
+
+
+class Pool:
+    """`run(state, launch, pointers)` releases the GIL and returns when every group is done."""
+
+    def __init__(self, target: Target, threads: int) -> None:
+        imports = {
+            name: ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
+            for name in _RUNTIME
+        }
+        run, prepare = link(pool_source(target), target, ["run", "prepare"], imports)
+        # Without declared argument types, ctypes passes arrays and bytes by address at less cost.
+        self.run: Callable[..., int] = ctypes.CFUNCTYPE(ctypes.c_int)(run)
+        self._prepare = ctypes.CFUNCTYPE(None)(prepare)
+        self.state = (ctypes.c_int64 * (16 * MOST_THREADS))()
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.state))  # Workers outlive the interpreter.
+        self.threads = threads
+        self._prepare(self.state)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._forget_workers)
+
+    @property
+    def threads(self) -> int:
+        return int(self.state[0])
+
+    @threads.setter
+    def threads(self, count: int) -> None:
+        self.state[0] = min(count, MOST_THREADS)
+
+    def _forget_workers(self) -> None:
+        """A forked child has none of its parent's threads, and starts its own."""
+        self.state[1:] = [0] * (len(self.state) - 1)
+        self._prepare(self.state)

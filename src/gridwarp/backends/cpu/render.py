@@ -1,0 +1,222 @@
+"""Kernels as LLVM IR text.
+
+A kernel becomes `kernel(scalars, pointers, scratch, first, last)`, which runs a range of groups.
+"""
+
+from collections.abc import Sequence
+
+from gridwarp.backends.cpu.memory import Memory
+from gridwarp.backends.cpu.target import Target
+from gridwarp.backends.cpu.vectors import Vectors, literal, llvm_type, split_type, typed, vector_of
+from gridwarp.backends.render import Renderer, Value
+from gridwarp.ir.convert import float_to_half_in_software, half_to_float_in_software
+from gridwarp.ir.dtypes import DType
+from gridwarp.ir.expr import Expr
+from gridwarp.ir.kernel import (
+    Assign,
+    Barrier,
+    Branch,
+    Kernel,
+    Load,
+    Loop,
+    Read,
+    Store,
+    Variable,
+)
+
+ENTRY = "kernel"
+
+# An operation's instruction for floats, for signed integers, and for other integers.
+_INSTRUCTIONS = {
+    "add": ("fadd", "add", "add"),
+    "sub": ("fsub", "sub", "sub"),
+    "mul": ("fmul", "mul", "mul"),
+    "div": ("fdiv", "udiv", "udiv"),
+    "and": ("", "and", "and"),
+    "or": ("", "or", "or"),
+    "shl": ("", "shl", "shl"),
+    "shr": ("", "", "lshr"),
+    "lt": ("fcmp olt", "icmp slt", "icmp ult"),
+    "le": ("fcmp ole", "icmp sle", "icmp ule"),
+    "eq": ("fcmp oeq", "icmp eq", "icmp eq"),
+    "ne": ("fcmp une", "icmp ne", "icmp ne"),
+}
+_INTRINSICS = {"abs": "fabs", "floor": "floor", "rint": "rint", "fma": "fma"}
+_IN_SOFTWARE = {
+    "half_to_float": half_to_float_in_software,
+    "float_to_half": float_to_half_in_software,
+}
+
+
+def render(kernel: Kernel, target: Target) -> str:
+    return _LlvmRenderer(kernel, target).module()
+
+
+def scratch_offsets(kernel: Kernel) -> list[int]:
+    """Where each scratch buffer starts, in bytes, and lastly their total size."""
+    offsets = [0]
+    for buffer in kernel.scratch:
+        offsets.append(offsets[-1] + -(-buffer.size * buffer.dtype.size // 64) * 64)
+    return offsets
+
+
+class _LlvmRenderer(Renderer):
+    def __init__(self, kernel: Kernel, target: Target) -> None:
+        super().__init__(kernel)
+        self.target = target
+        self.vectors = Vectors(self)
+        self.memory = Memory(self, target)
+        self.declarations: dict[str, None] = {}
+        self.slots: dict[Variable, Value] = {}
+
+    def module(self) -> str:
+        kernel = self.kernel
+        index = llvm_type(kernel.index_type)
+        for i, buffer in enumerate(kernel.buffers):
+            self.emit(f"%{buffer.name} = load ptr, ptr {self._field('%pointers', 8 * i)}")
+        for buffer, offset in zip(kernel.scratch, scratch_offsets(kernel), strict=False):
+            self.emit(f"%{buffer.name} = getelementptr i8, ptr %scratch, i64 {offset}")
+        for i, scalar in enumerate(kernel.scalars):
+            field = self._field("%scalars", 8 * i)
+            self.bind(scalar, self.pinned(index, f"load {index}, ptr {field}"))
+        for variable in kernel.variables:
+            type_ = llvm_type(variable.dtype, variable.lanes)
+            self.slots[variable] = self.pinned("ptr", f"alloca {type_}")
+        first, last = Expr("first", kernel.index_type), Expr("last", kernel.index_type)
+        for bound in (first, last):
+            self.bind(bound, self.vectors.convert("trunc", Value(f"%{bound.op}", "i64"), index))
+        self._loop(Loop(kernel.group, first, last, 1, kernel.body))
+        return "\n".join(
+            [
+                f"; {kernel.name}",
+                f"define void @{ENTRY}(ptr %scalars, ptr %pointers, ptr %scratch, "
+                "i64 %first, i64 %last) #0 {",
+                *self.scopes[0].lines,
+                "ret void\n}",
+                *self.declarations,
+                'attributes #0 = { nounwind "min-legal-vector-width"="512" }',
+            ]
+        )
+
+    def definition(self, number: int, type_: str, text: str) -> tuple[str, str]:
+        return f"%v{number}", f"%v{number} = {text}"
+
+    def operation(self, op: str, expr: Expr, args: Sequence[Value]) -> Value:
+        if op == "const":
+            return literal(expr.attribute, expr.dtype)
+        if op == "lane":
+            lanes = ", ".join(f"{llvm_type(expr.dtype)} {lane}" for lane in range(expr.lanes))
+            return Value(f"<{lanes}>", llvm_type(expr.dtype, expr.lanes))
+        width = max(split_type(arg.type)[1] for arg in args)
+        args = [self.vectors.splat(arg, width) for arg in args]
+        type_ = llvm_type(expr.dtype, width)
+        if op in _INSTRUCTIONS:
+            operands = expr.args[0].dtype if expr.args else expr.dtype
+            return self._instruction(op, operands, *args)
+        if op == "fma" and not self.target.fuses:
+            product = self._instruction("mul", expr.dtype, args[0], args[1])
+            return self._instruction("add", expr.dtype, product, args[2])
+        if op in _INTRINSICS:
+            return self._intrinsic(_INTRINSICS[op], type_, args)
+        if op in _IN_SOFTWARE and not self.target.converts_half:
+            return self.value(_IN_SOFTWARE[op](expr.args[0]))
+        convert, half = self.vectors.convert, vector_of("half", width)
+        match op:
+            case "min" | "max":
+                ordered = args if op == "min" else args[::-1]
+                return self._select(self._instruction("lt", expr.dtype, *ordered), *args)
+            case "select":
+                return self._select(*args)
+            case "all":
+                bits = convert("bitcast", args[0], f"i{width}")
+                return self.pure("i1", f"icmp eq {typed(bits)}, -1", [bits])
+            case "cast":
+                return convert(_conversion(expr.args[0].dtype, expr.dtype), args[0], type_)
+            case "bitcast":
+                return convert("bitcast", args[0], type_)
+            case "half_to_float":
+                return convert("fpext", convert("bitcast", args[0], half), type_)
+            case "float_to_half":
+                return convert("bitcast", convert("fptrunc", args[0], half), type_)
+        raise NotImplementedError(f"the CPU back end has no operation {op!r}")
+
+    def load(self, run: list[Load]) -> None:
+        for load, value in zip(run, self.memory.load(run), strict=True):
+            self.bind(load.value, value)
+
+    def store(self, run: list[Store]) -> None:
+        self.memory.store(run)
+
+    def control(self, statement: Read | Assign | Loop | Branch | Barrier) -> None:
+        match statement:
+            case Read(variable, value):
+                type_ = llvm_type(variable.dtype, variable.lanes)
+                self.bind(value, self.pinned(type_, f"load {type_}, ptr {self.slots[variable]}"))
+            case Assign(variable, value):
+                new = self.vectors.splat(self.value(value), variable.lanes)
+                self.emit(f"store {typed(new, self.slots[variable])}")
+            case Loop():
+                self._loop(statement)
+            case Branch():
+                self._branch(statement)
+            case Barrier():
+                pass  # A group has one thread.
+
+    def _field(self, base: str, offset: int) -> Value:
+        return self.pinned("ptr", f"getelementptr i8, ptr {base}, i64 {offset}")
+
+    def _instruction(self, op: str, dtype: DType, a: Value, b: Value) -> Value:
+        column = {"float": 0, "signed": 1}.get(dtype.kind, 2)
+        instruction = _INSTRUCTIONS[op][column]
+        type_ = vector_of("i1", split_type(a.type)[1]) if "cmp" in instruction else a.type
+        return self.pure(type_, f"{instruction} {typed(a)}, {b}", [a, b])
+
+    def _select(self, condition: Value, a: Value, b: Value) -> Value:
+        return self.pure(a.type, f"select {typed(condition, a, b)}", [condition, a, b])
+
+    def _intrinsic(self, name: str, type_: str, args: Sequence[Value]) -> Value:
+        scalar, lanes = split_type(type_)
+        suffix = (f"v{lanes}" if lanes > 1 else "") + ("f32" if scalar == "float" else "f64")
+        function = f"{type_} @llvm.{name}.{suffix}"
+        self.declarations[f"declare {function}({', '.join([type_] * len(args))})"] = None
+        return self.pure(type_, f"call {function}({typed(*args)})", args)
+
+    def _loop(self, loop: Loop) -> None:
+        start, stop = self.value(loop.start), self.value(loop.stop)
+        name, type_ = f"loop{self.number()}", start.type
+        with self.nested(is_loop=True) as body:
+            self.bind(loop.counter, Value(f"%{name}.i", type_, self.depth))
+            self.block(loop.body)
+        self.emit(
+            f"%{name}.runs = icmp slt {typed(start)}, {stop}",
+            f"br i1 %{name}.runs, label %{name}.enter, label %{name}.end",
+            f"{name}.enter: br label %{name}",
+            f"{name}: %{name}.i = phi {type_} [{start}, %{name}.enter], [%{name}.j, %{name}.next]",
+            *body,
+            f"br label %{name}.next",
+            f"{name}.next: %{name}.j = add nsw {type_} %{name}.i, {loop.step}",
+            f"%{name}.again = icmp slt {type_} %{name}.j, {stop}",
+            f"br i1 %{name}.again, label %{name}, label %{name}.end",
+            f"{name}.end:",
+        )
+
+    def _branch(self, branch: Branch) -> None:
+        name = f"branch{self.number()}"
+        lines = [f"br i1 {self.value(branch.condition)}, label %{name}.yes, label %{name}.no"]
+        for label, block in (("yes", branch.body), ("no", branch.otherwise)):
+            with self.nested(is_loop=False) as body:
+                self.block(block)
+            lines += [f"{name}.{label}:", *body, f"br label %{name}.end"]
+        self.emit(*lines, f"{name}.end:")
+
+
+def _conversion(source: DType, target: DType) -> str:
+    if source.is_float and target.is_float:
+        return "fpext" if target.bits > source.bits else "fptrunc"
+    if source.is_float:
+        return "fptosi" if target.kind == "signed" else "fptoui"
+    if target.is_float:
+        return "sitofp" if source.kind == "signed" else "uitofp"
+    if target.bits < source.bits:
+        return "trunc"
+    return "sext" if source.kind == "signed" else "zext"

@@ -1,0 +1,98 @@
+"""LLVM's types, and the instructions that move values between lanes."""
+
+import struct
+from collections.abc import Sequence
+
+from gridwarp.backends.render import Renderer, Value
+from gridwarp.ir.dtypes import F32, DType
+
+
+def llvm_type(dtype: DType, lanes: int = 1) -> str:
+    scalar = f"i{dtype.bits}" if not dtype.is_float else "float" if dtype is F32 else "double"
+    return vector_of(scalar, lanes)
+
+
+def vector_of(scalar: str, lanes: int) -> str:
+    return scalar if lanes == 1 else f"<{lanes} x {scalar}>"
+
+
+def split_type(type_: str) -> tuple[str, int]:
+    """The scalar type and the number of lanes."""
+    if not type_.startswith("<"):
+        return type_, 1
+    lanes, scalar = type_[1:-1].split(" x ")
+    return scalar, int(lanes)
+
+
+def literal(number: float, dtype: DType) -> Value:
+    if not dtype.is_float:
+        return Value(str(number), llvm_type(dtype))
+    if dtype is F32:
+        (number,) = struct.unpack("f", struct.pack("f", number))
+    return Value(f"0x{struct.pack('>d', number).hex()}", llvm_type(dtype))
+
+
+def typed(*values: Value) -> str:
+    return ", ".join(f"{value.type} {value}" for value in values)
+
+
+class Vectors:
+    """Emits lane movements through a renderer."""
+
+    def __init__(self, out: Renderer) -> None:
+        self.out = out
+
+    def convert(self, instruction: str, value: Value, type_: str) -> Value:
+        if value.type == type_:
+            return value
+        return self.out.pure(type_, f"{instruction} {typed(value)} to {type_}", [value])
+
+    def splat(self, value: Value, lanes: int) -> Value:
+        if lanes == 1 or value.type.startswith("<"):
+            return value
+        if not value.text.startswith("%"):
+            return Value(f"splat ({typed(value)})", vector_of(value.type, lanes))
+        return self.shuffle(self.assemble([value], lanes), None, [0] * lanes)
+
+    def assemble(self, scalars: Sequence[Value], lanes: int) -> Value:
+        vector = Value("poison", vector_of(scalars[0].type, lanes))
+        for lane, scalar in enumerate(scalars):
+            text = f"insertelement {typed(vector, scalar)}, i32 {lane}"
+            vector = self.out.pure(vector.type, text, [vector, scalar])
+        return vector
+
+    def extract(self, vector: Value, lane: int | Value) -> Value:
+        position = lane if isinstance(lane, Value) else Value(str(lane), "i32")
+        text = f"extractelement {typed(vector, position)}"
+        return self.out.pure(split_type(vector.type)[0], text, [vector, position])
+
+    def shuffle(self, a: Value, b: Value | None, picks: Sequence[int]) -> Value:
+        b = b or Value("poison", a.type)
+        mask = ", ".join(f"i32 {pick}" for pick in picks)
+        text = f"shufflevector {typed(a, b)}, <{len(picks)} x i32> <{mask}>"
+        return self.out.pure(vector_of(split_type(a.type)[0], len(picks)), text, [a, b])
+
+    def concatenate(self, vectors: Sequence[Value]) -> Value:
+        """Join vectors of one type. The result is padded to a power of two of them."""
+        if len(vectors) == 1:
+            return vectors[0]
+        half = 1 << (len(vectors) - 1).bit_length() - 1
+        padded = [*vectors, *[Value("poison", vectors[0].type)] * (2 * half - len(vectors))]
+        low, high = self.concatenate(padded[:half]), self.concatenate(padded[half:])
+        return self.shuffle(low, high, range(2 * split_type(low.type)[1]))
+
+    def shuffle_quads(self, a: Value, b: Value, picks: Sequence[int]) -> Value:
+        """The same shuffle in each group of four lanes, where 0 to 3 pick from `a`, 4 to 7 from `b`."""
+        lanes = split_type(a.type)[1]
+        spread = [pick % 4 + pick // 4 * lanes for pick in picks]
+        return self.shuffle(a, b, [quad + pick for quad in range(0, lanes, 4) for pick in spread])
+
+    def transpose_quads(self, rows: Sequence[Value]) -> list[Value]:
+        """Transpose the 4 by 4 matrix that four vectors hold in each group of four lanes."""
+        a, b, c, d = rows
+        columns = []
+        for picks in ((0, 4, 1, 5), (2, 6, 3, 7)):
+            top, bottom = self.shuffle_quads(a, b, picks), self.shuffle_quads(c, d, picks)
+            columns.append(self.shuffle_quads(top, bottom, (0, 1, 4, 5)))
+            columns.append(self.shuffle_quads(top, bottom, (2, 3, 6, 7)))
+        return columns

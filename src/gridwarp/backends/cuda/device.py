@@ -1,0 +1,137 @@
+"""An NVIDIA GPU as a device. It shares the primary context with PyTorch and CuPy."""
+
+import ctypes
+import struct
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from cuda.bindings import driver
+from numpy.typing import NDArray
+
+from gridwarp.backends.clike import render
+from gridwarp.backends.cuda.compiler import compile_cubin, nvrtc_version
+from gridwarp.backends.cuda.dialect import CUDA
+from gridwarp.backends.cuda.driver import checked, initialise, new_event, using
+from gridwarp.backends.cuda.memory import Allocator
+from gridwarp.backends.device import Constant, Device, Runner
+from gridwarp.errors import DeviceError
+from gridwarp.ir.kernel import Kernel
+from gridwarp.ir.launch import Launch, Traits
+
+TRAITS = Traits(is_gpu=True, vector_bytes=16)
+
+_PARAMETERS_AT, _PARAMETERS_SIZE_AT = 1, 2  # Keys of cuLaunchKernel's `extra` list.
+
+
+def device_descriptions() -> list[str]:
+    initialise()
+    compiler = nvrtc_version()
+    handles = (checked(driver.cuDeviceGet(i)) for i in range(checked(driver.cuDeviceGetCount())))
+    return [f"{_name(handle)}, {_architecture(handle)}, {compiler}" for handle in handles]
+
+
+class CudaDevice(Device[Any]):
+    def __init__(self, ordinal: int) -> None:
+        descriptions = device_descriptions()
+        if ordinal >= len(descriptions):
+            raise DeviceError(f"there is no cuda:{ordinal}: {len(descriptions)} GPUs are visible")
+        super().__init__(f"cuda:{ordinal}", TRAITS)
+        handle = checked(driver.cuDeviceGet(ordinal))
+        self._description = descriptions[ordinal]
+        self._architecture = _architecture(handle)
+        self._context = checked(driver.cuDevicePrimaryCtxRetain(handle))
+        self._captured: dict[int, object] = {}
+        self._borrowed: list[tuple[Any, object]] = []
+        self._borrowed_lock = threading.Lock()
+        self.allocator = Allocator(handle, self._context)
+
+    def describe(self) -> str:
+        return self._description
+
+    def synchronize(self) -> None:
+        with using(self._context):
+            checked(driver.cuCtxSynchronize())
+
+    def compile(self, kernel: Kernel) -> Any:
+        code = compile_cubin(render(kernel, CUDA), self._architecture)
+        with using(self._context):
+            module = checked(driver.cuModuleLoadData(code))
+            return checked(driver.cuModuleGetFunction(module, kernel.name.encode()))
+
+    def upload(self, values: NDArray[Any]) -> Constant:
+        allocation = self.allocator.allocate(values.nbytes, values.ctypes.data)
+        return Constant(allocation.address, allocation)
+
+    def download(self, host: int, address: int, size: int, stream: int) -> None:
+        """Copy to the host once the stream's work is done."""
+        with using(self._context):
+            checked(driver.cuMemcpyDtoHAsync(host, address, size, stream))
+            checked(driver.cuStreamSynchronize(stream))
+
+    def after_launch(self, stream: int, memory: object) -> None:
+        """Note that a launch reads gridwarp's own memory, which a captured graph needs for good."""
+        if stream and driver.cuStreamIsCapturing(stream)[1]:
+            self._captured[id(memory)] = memory
+        else:
+            self.allocator.release_retired()
+
+    def order_after_default_stream(self, stream: int) -> None:
+        with using(self._context):
+            event = new_event()
+            checked(driver.cuEventRecord(event, 0))
+            checked(driver.cuStreamWaitEvent(stream, event, 0))
+            driver.cuEventDestroy(event)
+
+    def hold_until_done(self, owner: object) -> None:
+        """Keep `owner` alive while the default stream's present work may use its memory."""
+        with self._borrowed_lock, using(self._context):
+            while self._borrowed and not driver.cuEventQuery(self._borrowed[0][0])[0]:
+                driver.cuEventDestroy(self._borrowed.pop(0)[0])
+            event = new_event()
+            checked(driver.cuEventRecord(event, 0))
+            self._borrowed.append((event, owner))
+
+    def bind(self, launch: Launch, compiled: Any, constants: Sequence[Constant]) -> Runner:
+        pointers = struct.Struct(f"{len(launch.pointers)}Q")
+        code = "i" if launch.index_type.bits == 32 else "q"
+        data = bytes(pointers.size) + struct.pack(f"{len(launch.scalars)}{code}", *launch.scalars)
+        parameters = ctypes.create_string_buffer(data)
+        size = ctypes.c_size_t(len(data))
+        extra = (ctypes.c_void_p * 5)(
+            _PARAMETERS_AT,
+            ctypes.addressof(parameters),
+            _PARAMETERS_SIZE_AT,
+            ctypes.addressof(size),
+        )
+        geometry = (compiled, launch.groups, 1, 1, launch.threads, 1, 1, 0)
+        extra_at = ctypes.addressof(extra)
+        pick = launch.pointer_picker([constant.address for constant in constants])
+        lock = threading.Lock()  # The driver reads the parameters without the GIL.
+        start, write = driver.cuLaunchKernel, pointers.pack_into
+
+        def runner(addresses: list[int], stream: int, _held: object = (size, extra)) -> None:
+            with lock:
+                write(parameters, 0, *pick(addresses))
+                if start(*geometry, stream, 0, extra_at)[0]:
+                    # The usual cause is that this thread's context is another, or none.
+                    with using(self._context):
+                        checked(start(*geometry, stream, 0, extra_at))
+            if constants:
+                self.after_launch(stream, constants)
+
+        return runner
+
+
+def _name(handle: Any) -> str:
+    name: bytes = checked(driver.cuDeviceGetName(256, handle))
+    return name.partition(b"\0")[0].decode()
+
+
+def _architecture(handle: Any) -> str:
+    attributes = driver.CUdevice_attribute
+    major = attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR
+    minor = attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR
+    return "sm_{}{}".format(
+        *(checked(driver.cuDeviceGetAttribute(a, handle)) for a in (major, minor))
+    )

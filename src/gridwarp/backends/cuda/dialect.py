@@ -1,0 +1,57 @@
+"""How CUDA C++ spells a kernel. It needs no header, so NVRTC alone can compile it."""
+
+from gridwarp.backends.clike import Dialect
+from gridwarp.ir import dtypes
+
+_PREAMBLE = """\
+template <class T, int N> struct alignas(sizeof(T) * N) Pack { T at[N]; };
+template <class To, class From> __device__ To bitcast(From x) {
+  To y; memcpy(&y, &x, sizeof y); return y;
+}
+__device__ float half_to_float(unsigned short x) {
+  float y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)); return y;
+}
+__device__ unsigned short float_to_half(float x) {
+  unsigned short y; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y;
+}
+"""
+
+CUDA = Dialect(
+    preamble=_PREAMBLE,
+    signature='extern "C" __global__ void __launch_bounds__({threads}) {name}({parameters})',
+    types={
+        dtypes.TRUTH: "bool",
+        dtypes.F32: "float",
+        dtypes.F64: "double",
+        dtypes.I8: "signed char",
+        dtypes.I16: "short",
+        dtypes.I32: "int",
+        dtypes.I64: "long long",
+        dtypes.U8: "unsigned char",
+        dtypes.U16: "unsigned short",
+        dtypes.U32: "unsigned",
+        dtypes.U64: "unsigned long long",
+    },
+    operations={
+        "group": "blockIdx.x",
+        "thread": "threadIdx.x",
+        "min": "min({0}, {1})",
+        "max": "max({0}, {1})",
+        "abs": "fabs({0})",
+        "floor": "floor({0})",
+        "rint": "rint({0})",
+        "fma": "fma({0}, {1}, {2})",
+        "bitcast": "bitcast<{type}>({0})",
+        "half_to_float": "half_to_float({0})",
+        "float_to_half": "float_to_half({0})",
+    },
+    buffer="{const}{type}* __restrict__ {name}",
+    scratch="__shared__ __align__(16) {type} {name}[{size}];",
+    barrier="__syncthreads();",
+    infinity="__int_as_float(0x7f800000)",
+    nan="__int_as_float(0x7fc00000)",
+    pack_type="Pack<{type}, {count}>",
+    pack_load="*(const {pack}*) ({buffer} + {index})",
+    pack_store="*({pack}*) ({buffer} + {index}) = {pack}{{{{{values}}}}};",
+    pack_element="{value}.at[{i}]",
+)

@@ -1,0 +1,1 @@
+"""Typed expressions, statements and storage descriptors: the language kernels are written in."""

@@ -1,0 +1,212 @@
+"""Statements, and the builder that a schedule writes them with."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from gridwarp.ir.dtypes import DType
+from gridwarp.ir.expr import Expr, Index, Operand, lift, minimum
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Memory that a kernel addresses by element: an argument, or scratch of a fixed size."""
+
+    kernel: Kernel
+    name: str
+    dtype: DType
+    writable: bool
+    pack: int = 1  # The address is a multiple of this many elements.
+    size: int = 0  # Elements of scratch; 0 for an argument.
+
+    def load(self, index: Index, *, in_window: bool = False) -> Expr:
+        """Read an element.
+
+        `in_window` promises that a whole vector read from the first lane's index stays inside the
+        buffer and holds every lane's element.
+        """
+        return self.kernel.load(self, lift(index, self.kernel.index_type), in_window)
+
+    def store(self, index: Index, value: Expr) -> None:
+        assert value.dtype is self.dtype, f"{value.dtype} stored in a buffer of {self.dtype}"
+        self.kernel.append(Store(self, lift(index, self.kernel.index_type), value))
+
+
+@dataclass(eq=False)
+class Variable:
+    """A value that changes from one iteration of a loop to the next."""
+
+    kernel: Kernel
+    dtype: DType
+    lanes: int
+
+    def get(self) -> Expr:
+        value = Expr("read", self.dtype, lanes=self.lanes)
+        self.kernel.append(Read(self, value))
+        return value
+
+    def set(self, value: Operand) -> None:
+        self.kernel.append(Assign(self, lift(value, self.dtype)))
+
+
+@dataclass(eq=False)
+class Load:
+    buffer: Buffer
+    index: Expr
+    value: Expr
+    in_window: bool
+
+
+@dataclass(eq=False)
+class Store:
+    buffer: Buffer
+    index: Expr
+    value: Expr
+
+
+@dataclass(eq=False)
+class Read:
+    variable: Variable
+    value: Expr
+
+
+@dataclass(eq=False)
+class Assign:
+    variable: Variable
+    value: Expr
+
+
+@dataclass(eq=False)
+class Loop:
+    counter: Expr
+    start: Expr
+    stop: Expr
+    step: int
+    body: Block = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Branch:
+    condition: Expr
+    body: Block = field(default_factory=list)
+    otherwise: Block = field(default_factory=list)
+
+
+class Barrier:
+    """Every thread of the group arrives, and sees the others' writes to scratch."""
+
+
+Statement: TypeAlias = Load | Store | Read | Assign | Loop | Branch | Barrier
+Block: TypeAlias = list[Statement]
+
+
+class Kernel:
+    """A function that is run once for each `thread` of each `group`.
+
+    On a CPU a group is a task of the worker pool, with one thread, and loops may have lanes.
+    """
+
+    def __init__(self, name: str, index_type: DType, threads: int) -> None:
+        self.name = name
+        self.index_type = index_type
+        self.threads = threads
+        self.group = Expr("group", index_type)
+        self.thread = Expr("thread", index_type)
+        self.buffers: list[Buffer] = []
+        self.scalars: list[Expr] = []
+        self.scratch: list[Buffer] = []
+        self.variables: list[Variable] = []
+        self.body: Block = []
+        self._width = 1
+        self._open_blocks: list[tuple[Block, dict[tuple[Buffer, Expr], Expr]]] = [(self.body, {})]
+
+    def add_buffer(self, dtype: DType, *, writable: bool, pack: int) -> Buffer:
+        self.buffers.append(Buffer(self, f"data{len(self.buffers)}", dtype, writable, pack))
+        return self.buffers[-1]
+
+    def add_scalar(self) -> Expr:
+        self.scalars.append(Expr("scalar", self.index_type))
+        return self.scalars[-1]
+
+    def add_scratch(self, dtype: DType, size: int) -> Buffer:
+        """Memory private to a group, aligned for any vector."""
+        name = f"scratch{len(self.scratch)}"
+        self.scratch.append(Buffer(self, name, dtype, True, 16 // dtype.size, size))
+        return self.scratch[-1]
+
+    def variable(self, initial: Operand, dtype: DType) -> Variable:
+        """A new variable. Inside a loop over lanes it holds one value a lane."""
+        self.variables.append(Variable(self, dtype, self._width))
+        self.variables[-1].set(initial)
+        return self.variables[-1]
+
+    def append(self, statement: Statement) -> None:
+        self._open_blocks[-1][0].append(statement)
+
+    def load(self, buffer: Buffer, index: Expr, in_window: bool) -> Expr:
+        for _, loaded in self._open_blocks:
+            if (buffer, index) in loaded:
+                return loaded[buffer, index]
+        value = Expr("load", buffer.dtype, lanes=index.lanes)
+        self.append(Load(buffer, index, value, in_window))
+        if not buffer.writable:
+            self._open_blocks[-1][1][buffer, index] = value
+        return value
+
+    @contextmanager
+    def loop(self, start: Index, stop: Index, step: int = 1) -> Iterator[Expr]:
+        counter = Expr("counter", self.index_type)
+        loop = Loop(counter, lift(start, self.index_type), lift(stop, self.index_type), step)
+        self.append(loop)
+        with self._inside(loop.body):
+            yield counter
+
+    @contextmanager
+    def blocks(self, start: Index, stop: Index, size: int) -> Iterator[Expr]:
+        """Loop over whole blocks of a range at least `size` long, giving each one's first index.
+
+        The last block steps back to end at `stop` and so repeats some elements: the body must
+        give the same result when run twice. In return there is no tail loop and no masking.
+        """
+        start = lift(start, self.index_type)
+        if stop - start is lift(size, self.index_type):
+            yield start
+            return
+        with self.loop(start, stop, size) as first:
+            yield first if size == 1 else minimum(first, stop - size)
+
+    @contextmanager
+    def lanes(self, start: Index, stop: Index, width: int) -> Iterator[Expr]:
+        """Loop over `blocks` of `width` elements, one a lane."""
+        with self.blocks(start, stop, width) as first:
+            outer_width, self._width = self._width, width
+            yield first if width == 1 else first + Expr("lane", self.index_type, lanes=width)
+            self._width = outer_width
+
+    @contextmanager
+    def when(self, condition: Expr) -> Iterator[None]:
+        """Branch on a condition that is the same in every lane."""
+        assert condition.lanes == 1
+        branch = Branch(condition)
+        self.append(branch)
+        with self._inside(branch.body):
+            yield
+
+    @contextmanager
+    def otherwise(self) -> Iterator[None]:
+        branch = self._open_blocks[-1][0][-1]
+        assert isinstance(branch, Branch), "otherwise must directly follow when"
+        with self._inside(branch.otherwise):
+            yield
+
+    def barrier(self) -> None:
+        self.append(Barrier())
+
+    @contextmanager
+    def _inside(self, block: Block) -> Iterator[None]:
+        self._open_blocks.append((block, {}))
+        yield
+        self._open_blocks.pop()

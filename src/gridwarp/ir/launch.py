@@ -1,0 +1,132 @@
+"""A kernel's arguments, and which of their properties are compiled into it.
+
+A schedule describes a launch on the host as a tree of tuples. Its plain integers become run-time
+arguments and its `Pointer`s become buffers. Every other leaf is compiled in, and together they
+name the class of shapes that one compiled kernel serves. The kernel's body gets the same tree,
+with expressions and buffers in those places.
+"""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import Any, Self, TypeAlias
+
+from numpy.typing import NDArray
+
+from gridwarp.ir.dtypes import I32, I64, DType
+from gridwarp.ir.kernel import Kernel
+
+# An integer on the host, and an expression in a kernel's body unless it is `Fixed`.
+Size: TypeAlias = Any
+
+# Tensors that reach this many elements get 64-bit indices. The margin is for partial tiles.
+WIDE_INDEX_EXTENT = (1 << 31) - (1 << 16)
+
+
+class Fixed(int):
+    """An integer that is compiled into the kernel. Arithmetic on it gives a plain integer."""
+
+
+class Multiple(int):
+    """A run-time integer of which the kernel knows a factor."""
+
+    factor: int
+
+    def __new__(cls, value: int, factor: int) -> Self:
+        self = super().__new__(cls, value)
+        self.factor = factor
+        return self
+
+
+@dataclass(frozen=True, eq=False)
+class Pointer:
+    """Where a buffer comes from: one of the call's arrays, by position, or a constant."""
+
+    origin: int | NDArray[Any]
+    dtype: DType
+    extent: int  # How many elements lie between the lowest and the highest address.
+    alignment: int  # In bytes.
+    writable: bool = False
+    pack: int = 1  # The alignment that the kernel relies on, in elements.
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What a schedule may know about a device."""
+
+    is_gpu: bool
+    vector_bytes: int  # The widest register on a CPU; the widest access of one thread on a GPU.
+
+
+class Launch:
+    """One run of `body(kernel, *arguments)` over `groups` groups of `threads` threads."""
+
+    def __init__(
+        self,
+        body: Callable[..., None],
+        arguments: tuple[Any, ...],
+        *,
+        groups: int,
+        threads: int = 1,
+        work: int = 0,
+    ) -> None:
+        self.body = body
+        self.arguments = arguments
+        self.groups = groups
+        self.threads = threads
+        self.work = work  # About how many elements are read, to judge whether threads pay.
+        self.scalars: list[int] = []
+        self.pointers: list[Pointer] = []
+        traits: list[Hashable] = []
+        self._collect(arguments, traits)
+        is_wide = any(pointer.extent >= WIDE_INDEX_EXTENT for pointer in self.pointers)
+        self.index_type = I64 if is_wide else I32
+        self.key = (body, threads, self.index_type, *traits)
+
+    @property
+    def constants(self) -> list[NDArray[Any]]:
+        return [p.origin for p in self.pointers if not isinstance(p.origin, int)]
+
+    def pointer_picker(self, constants: list[int]) -> Callable[[list[int]], tuple[int, ...]]:
+        """From the addresses of a call's arrays to the kernel's, given those of the constants."""
+        from_end = iter(range(-len(constants), 0))
+        origins = (pointer.origin for pointer in self.pointers)
+        pick = itemgetter(*(at if isinstance(at, int) else next(from_end) for at in origins))
+        return lambda addresses: pick(addresses + constants)
+
+    def trace(self) -> Kernel:
+        """Build the kernel, which serves every launch that has this one's `key`."""
+        kernel = Kernel(self.body.__name__.strip("_"), self.index_type, self.threads)
+        self.body(kernel, *_symbolic(self.arguments, kernel))
+        return kernel
+
+    def _collect(self, node: tuple[Any, ...], traits: list[Hashable]) -> None:
+        traits.append((type(node), len(node)))
+        for leaf in node:
+            kind = type(leaf)
+            if kind is int:
+                self.scalars.append(leaf)
+                traits.append(int)
+            elif kind is Multiple:
+                self.scalars.append(leaf // leaf.factor)
+                traits.append((Multiple, leaf.factor))
+            elif kind is Pointer:
+                self.pointers.append(leaf)
+                traits.append((leaf.dtype, leaf.writable, leaf.pack))
+            elif isinstance(leaf, tuple):
+                self._collect(leaf, traits)
+            else:
+                traits.append(leaf)
+
+
+def _symbolic(node: Any, kernel: Kernel) -> Any:
+    kind = type(node)
+    if kind is int:
+        return kernel.add_scalar()
+    if kind is Multiple:
+        return kernel.add_scalar() * node.factor
+    if kind is Pointer:
+        return kernel.add_buffer(node.dtype.carrier, writable=node.writable, pack=node.pack)
+    if isinstance(node, tuple):
+        return tuple.__new__(kind, [_symbolic(leaf, kernel) for leaf in node])
+    return node

@@ -1,0 +1,110 @@
+"""Storage descriptors: from logical indices to memory."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from gridwarp.ir.dtypes import STORABLE, DType
+from gridwarp.ir.expr import Expr, Index
+from gridwarp.ir.launch import Fixed, Multiple, Pointer, Size
+
+# Axes of channels or components up to this long are compiled in, and unrolled.
+SMALL_AXIS = 4
+
+
+class Strided(NamedTuple):
+    """A tensor in a buffer, with strides in elements that may be negative or zero."""
+
+    buffer: Any  # A `Pointer` on the host, and a `Buffer` in a kernel's body.
+    dtype: DType
+    shape: tuple[Size, ...]
+    strides: tuple[Size, ...]
+
+    def offset(self, index: Sequence[Index]) -> Size:
+        return sum(i * stride for i, stride in zip(index, self.strides, strict=True))
+
+    def load(self, index: Sequence[Index], offset: Index = 0) -> Expr:
+        """Read an element. Part of its index may have been turned into an `offset` beforehand."""
+        element: Expr = self.buffer.load(self.offset(index) + offset)
+        return element
+
+    def store(self, index: Sequence[Index], element: Expr) -> None:
+        self.buffer.store(self.offset(index), element)
+
+    def permuted(self, axes: Sequence[int | None]) -> "Strided":
+        """Reorder the axes. None adds one of length 1."""
+        shape = tuple(1 if axis is None else self.shape[axis] for axis in axes)
+        strides = tuple(0 if axis is None else self.strides[axis] for axis in axes)
+        return Strided(self.buffer, self.dtype, shape, strides)
+
+    def read_only(self) -> "Strided":
+        return self._replace(buffer=replace(self.buffer, writable=False))
+
+    def specialised(self, small_axis: int | None) -> "Strided":
+        """Compile in what decides how elements are moved: unit strides and a short axis."""
+        shape = list(self.shape)
+        fixed_strides = range(1, 2)
+        if small_axis is not None and shape[small_axis] <= SMALL_AXIS:
+            shape[small_axis] = Fixed(shape[small_axis])
+            if abs(self.strides[small_axis]) == 1:
+                fixed_strides = range(-1, SMALL_AXIS + 1)
+        strides = [Fixed(s) if s and s in fixed_strides else int(s) for s in self.strides]
+        return Strided(self.buffer, self.dtype, tuple(shape), tuple(strides))
+
+    def memory_order(self) -> list[int]:
+        """The axes from the fastest to the slowest. Those that do not move come last."""
+        axes = reversed(range(len(self.shape)))
+        return sorted(axes, key=lambda axis: abs(self.strides[axis]) or float("inf"))
+
+    def widest_pack(self, axis: int, limit: int) -> int:
+        """How many neighbours along `axis`, up to `limit`, always make one aligned access."""
+        if self.strides[axis] != 1:
+            return 1
+        pack = min(limit, max(1, self.buffer.alignment // self.dtype.size))
+        others = (stride for other, stride in enumerate(self.strides) if other != axis)
+        for number in (self.shape[axis], *others):
+            while number % pack:
+                pack //= 2
+        return pack
+
+    def packed(self, axis: int, limit: int) -> "Strided":
+        """Let the kernel rely on the `widest_pack`."""
+        pack = self.widest_pack(axis, limit)
+        if pack == 1:
+            return self
+        strides = tuple(s if isinstance(s, Fixed) else Multiple(s, pack) for s in self.strides)
+        return Strided(replace(self.buffer, pack=pack), self.dtype, self.shape, strides)
+
+
+def strided(
+    origin: int | NDArray[Any],
+    dtype: DType,
+    shape: Sequence[int],
+    strides: Sequence[int],
+    *,
+    alignment: int = 16,
+    writable: bool = False,
+) -> Strided:
+    """Describe a tensor. An axis of length 1 gets stride 0, and so broadcasts."""
+    strides = tuple(s if length > 1 else 0 for length, s in zip(shape, strides, strict=True))
+    extent = 1 + sum((length - 1) * abs(s) for length, s in zip(shape, strides, strict=True))
+    pointer = Pointer(origin, dtype, extent, alignment, writable)
+    return Strided(pointer, dtype, tuple(shape), strides)
+
+
+def constant(values: NDArray[Any], dtype: DType | None = None) -> Strided:
+    """Describe a C-ordered host array that the back end makes available to the kernel."""
+    strides = [stride // values.itemsize for stride in values.strides]
+    return strided(values, dtype or STORABLE[values.dtype.type.__name__], values.shape, strides)
+
+
+def dense_strides(shape: Sequence[int], order: Sequence[int]) -> tuple[int, ...]:
+    """Strides without gaps, for axes listed from the fastest to the slowest."""
+    strides = [0] * len(shape)
+    step = 1
+    for axis in order:
+        strides[axis] = step
+        step *= max(shape[axis], 1)
+    return tuple(strides)

@@ -1,0 +1,69 @@
+"""Where a sampler looks: from an output position to a point of the input, in pixels."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from gridwarp.ir.convert import widen
+from gridwarp.ir.dtypes import DType
+from gridwarp.ir.expr import Expr, Index, fma, lift
+from gridwarp.ir.launch import Size
+from gridwarp.ir.storage import Strided
+
+
+class Points(NamedTuple):
+    """A field of shape (batch, *positions, components), a matrix a sample, or both.
+
+    The field holds a normalised grid, pixel positions, or a flow that is added to the output
+    position. The matrix is applied last, and is projective if it is square.
+    """
+
+    field: Strided | None
+    meaning: Literal["grid", "aligned_grid", "coords", "flow"]
+    matrix: Strided | None
+    x_first: bool  # Components are in the reverse of the axes' order.
+    dtype: DType
+
+    @property
+    def uses_position(self) -> bool:
+        return self.meaning == "flow"
+
+    def at(self, sample: Index, position: Sequence[Index], lengths: Sequence[Size]) -> list[Expr]:
+        """The input point, in the order of the axes, for an input of these `lengths`."""
+        point = [lift(index, self.dtype) for index in position]
+        if self.field is not None:
+            values = [
+                widen(self.field.load((sample, *position, i)), self.field.dtype, self.dtype)
+                for i in self._components(len(lengths))
+            ]
+            if self.meaning == "flow":
+                point = [start + step for start, step in zip(point, values, strict=True)]
+            elif self.meaning == "coords":
+                point = values
+            else:
+                point = [self._to_pixels(*pair) for pair in zip(values, lengths, strict=True)]
+        return point if self.matrix is None else self._transform(self.matrix, sample, point)
+
+    def _components(self, rank: int) -> Sequence[int]:
+        return range(rank)[::-1] if self.x_first else range(rank)
+
+    def _to_pixels(self, normalised: Expr, length: Size) -> Expr:
+        if self.meaning == "aligned_grid":
+            return (normalised + 1) * (lift(length - 1, self.dtype) * 0.5)
+        return fma(normalised + 1, lift(length, self.dtype) * 0.5, -0.5)
+
+    def _transform(self, matrix: Strided, sample: Index, point: list[Expr]) -> list[Expr]:
+        rank = len(point)
+        components = self._components(rank)
+
+        def entry(row: int, column: int) -> Expr:
+            return widen(matrix.load((sample, row, column)), matrix.dtype, self.dtype)
+
+        def times_point(row: int) -> Expr:
+            total = entry(row, rank)
+            for column, coordinate in zip(components, point, strict=True):
+                total = fma(entry(row, column), coordinate, total)
+            return total
+
+        if matrix.shape[1] == rank:
+            return [times_point(row) for row in components]
+        return [times_point(row) / times_point(rank) for row in components]

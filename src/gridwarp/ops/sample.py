@@ -1,0 +1,204 @@
+"""Sampling at arbitrary points: the operator behind `grid_sample` and `warp`."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gridwarp.ir.convert import convert, narrow, widen
+from gridwarp.ir.dtypes import I32, DType
+from gridwarp.ir.expr import (
+    Expr,
+    Index,
+    clamp,
+    const,
+    every,
+    floor,
+    fma,
+    lift,
+    maximum,
+    minimum,
+    rint,
+    select,
+)
+from gridwarp.ir.kernel import Kernel
+from gridwarp.ir.launch import Size
+from gridwarp.ir.storage import Strided
+from gridwarp.ops.filters import keys_far, keys_near
+from gridwarp.ops.points import Points
+
+TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
+PADDINGS = ("zeros", "border", "reflect", "symmetric", "wrap")
+CUBIC_A = -0.75
+
+
+@dataclass(frozen=True)
+class SampleRule:
+    mode: str
+    padding: str
+    dtype: DType  # Of weights and sums.
+    ties_up: bool = False  # Nearest takes the higher of two pixels instead of the even one.
+    rounds_first: bool = True  # Nearest rounds a point before it is mirrored.
+
+    @property
+    def taps(self) -> int:
+        """Taps along each axis."""
+        return TAPS[self.mode]
+
+
+class Anchor(NamedTuple):
+    """A point along one axis: its first tap, and its distance past the pixel below it."""
+
+    first: Expr
+    fraction: Expr
+
+
+class Sample(NamedTuple):
+    """Tensors are (batch, channel, *axes)."""
+
+    source: Strided
+    result: Strided
+    points: Points
+    fill: Strided | None  # One value a channel, of the type in which taps are selected; None is 0.
+    rule: SampleRule
+
+    @property
+    def lengths(self) -> tuple[Size, ...]:
+        return self.source.shape[2:]
+
+    def compute(
+        self, kernel: Kernel, sample: Index, channels: Sequence[Index], position: Sequence[Index]
+    ) -> None:
+        """Write some channels of one output position."""
+        anchors = self.locate(sample, position, kernel.index_type)
+        for channel in channels:
+            self.result.store((sample, channel, *position), self.element(sample, channel, anchors))
+
+    def locate(self, sample: Index, position: Sequence[Index], index_type: DType) -> list[Anchor]:
+        """Find the taps of an output position. They are the same for every channel."""
+        anchors = []
+        point = self.points.at(sample, position, self.lengths)
+        for coordinate, length in zip(point, self.lengths, strict=True):
+            x = self._bring_near(coordinate, lift(length, coordinate.dtype))
+            below = floor(x) if self.rule.taps > 1 else x
+            first = below.cast(I32).cast(index_type) - (self.rule.taps - 1) // 2
+            anchors.append(Anchor(first, (x - below).cast(self.rule.dtype)))
+        return anchors
+
+    def is_interior(self, anchors: Sequence[Anchor]) -> Expr:
+        """Whether every tap is inside the input, so that `interior_element` may be used."""
+        return every(
+            (anchor.first >= 0) & (anchor.first <= length - self.rule.taps)
+            for anchor, length in zip(anchors, self.lengths, strict=True)
+        )
+
+    def interior_offset(self, anchors: Sequence[Anchor]) -> Expr:
+        offset: Expr = self.source.offset((0, 0, *(anchor.first for anchor in anchors)))
+        return offset
+
+    def interior_element(
+        self, sample: Index, channel: Index, offset: Expr, fractions: Sequence[Expr]
+    ) -> Expr:
+        """What `element` gives, bit for bit, for a point that needs no padding."""
+        return self._finish(
+            self._blend(fractions, lambda taps: self._read((sample, channel, *taps), offset))
+        )
+
+    def element(self, sample: Index, channel: Index, anchors: Sequence[Anchor]) -> Expr:
+        """The element of the result at any point."""
+        axes = list(zip(anchors, self.lengths, strict=True))
+
+        def read(taps: Sequence[int]) -> Expr:
+            wanted = [(a.first + tap, n) for tap, (a, n) in zip(taps, axes, strict=True)]
+            value = self._read((sample, channel, *(self._pad(i, n) for i, n in wanted)))
+            if self.rule.padding != "zeros":
+                return value
+            inside = every((i >= 0) & (i < n) for i, n in wanted)
+            return select(inside, value, 0 if self.fill is None else self.fill.load((channel,)))
+
+        value = self._blend([anchor.fraction for anchor in anchors], read)
+        if self.fill is not None and self.rule.taps > 1:
+            # Weights sum to 1 only up to rounding, but a point far outside is exactly the fill.
+            touches = every((a.first > -self.rule.taps) & (a.first < n) for a, n in axes)
+            value = select(touches, value, self.fill.load((channel,)))
+        return self._finish(value)
+
+    def _bring_near(self, x: Expr, length: Expr) -> Expr:
+        """Move a coordinate to an equivalent finite one within a few pixels of the input."""
+        rule = self.rule
+        is_nearest = rule.taps == 1
+        if is_nearest and rule.rounds_first:
+            x = self._round(x)
+        if rule.padding == "zeros":
+            x = clamp(x, -rule.taps - 1, length + rule.taps)
+        elif rule.padding == "border":
+            reach = (rule.taps - 1) // 2
+            x = clamp(x, -reach, length + (reach - 1))
+        else:
+            x = select(abs(x) < float("inf"), _fold(x, length, rule.padding), 0)
+        return self._round(x) if is_nearest and not rule.rounds_first else x
+
+    def _round(self, x: Expr) -> Expr:
+        return floor(x + 0.5) if self.rule.ties_up else rint(x)
+
+    def _pad(self, index: Expr, length: Size) -> Expr:
+        """The pixel that stands for a tap at most two pixels outside. Always a valid index."""
+        if self.rule.padding == "wrap":
+            index = select(index < 0, index + length, select(index < length, index, index - length))
+        elif self.rule.padding in ("reflect", "symmetric"):
+            edge = int(self.rule.padding == "symmetric")
+            last = length - 1
+            index = minimum(maximum(index, -edge - index), last - index + last + edge)
+        return clamp(index, 0, length - 1)
+
+    def _read(self, index: Sequence[Index], offset: Index = 0) -> Expr:
+        element = self.source.load(index, offset)
+        if self.rule.taps == 1:
+            return convert(element, self.source.dtype, self.result.dtype)
+        return widen(element, self.source.dtype, self.rule.dtype)
+
+    def _finish(self, value: Expr) -> Expr:
+        return value if self.rule.taps == 1 else narrow(value, self.result.dtype)
+
+    def _blend(
+        self,
+        fractions: Sequence[Expr],
+        read: Callable[[Sequence[int]], Expr],
+        outer_taps: tuple[int, ...] = (),
+    ) -> Expr:
+        """Sum the weighted taps, along the last axis first."""
+        if len(outer_taps) == len(fractions):
+            return read(outer_taps)
+        values = [self._blend(fractions, read, (*outer_taps, tap)) for tap in range(self.rule.taps)]
+        if self.rule.taps == 1:
+            return values[0]
+        weights = _weights(fractions[len(outer_taps)], self.rule.taps)
+        total = weights[0] * values[0]
+        for weight, value in zip(weights[1:], values[1:], strict=True):
+            total = fma(weight, value, total)
+        return total
+
+
+def _weights(fraction: Expr, taps: int) -> list[Expr]:
+    rest = 1 - fraction
+    if taps == 2:
+        return [rest, fraction]
+    return [
+        keys_far(fraction + 1, CUBIC_A),
+        keys_near(fraction, CUBIC_A),
+        keys_near(rest, CUBIC_A),
+        keys_far(rest + 1, CUBIC_A),
+    ]
+
+
+def _fold(x: Expr, length: Expr, padding: str) -> Expr:
+    """Reduce a coordinate to the one period of a mirrored or repeated input that covers it."""
+    if padding == "wrap":
+        return clamp(_remainder(x, length), 0, length)
+    edge = const(0.5 if padding == "symmetric" else 0, x.dtype)
+    period = (length if padding == "symmetric" else length - 1) * 2
+    phase = _remainder(abs(x + edge), maximum(period, 1))
+    return maximum(minimum(phase, period - phase), 0) - edge
+
+
+def _remainder(x: Expr, period: Expr) -> Expr:
+    return fma(floor(x / period), -period, x)

@@ -1,0 +1,71 @@
+"""Giving each thread a small box of a tensor."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from gridwarp.ir.expr import Expr, const, every, minimum
+from gridwarp.ir.kernel import Kernel
+from gridwarp.ir.launch import Fixed, Launch, Multiple, Size
+from gridwarp.schedules.tiles import Radix, ceil_div, radix
+
+GROUP_THREADS = 128
+
+
+class Boxes(NamedTuple):
+    """A thread's number has digits, from the fastest, each of which steps along an axis."""
+
+    digits: tuple[tuple[Fixed, Radix], ...]
+    box: tuple[Fixed, ...]
+    extents: tuple[Size, ...]
+    threads: Size
+
+    def launch(self, body: Callable[..., None], *arguments: Any) -> Launch:
+        groups = ceil_div(self.threads, GROUP_THREADS)
+        return Launch(body, (self, *arguments), groups=groups, threads=GROUP_THREADS)
+
+    @contextmanager
+    def enter(self, kernel: Kernel) -> Iterator[list[list[Expr]]]:
+        """Give the thread's indices along each axis. A box at the end steps back to fit."""
+        number = kernel.group * GROUP_THREADS + kernel.thread
+        conditions = [number < self.threads]
+        starts = [const(0, kernel.index_type)] * len(self.box)
+        steps: list[Size] = list(self.box)
+        for axis, base in self.digits:
+            number, digit = base.split(number)
+            if steps[axis] is not self.box[axis]:
+                conditions.append(starts[axis] + digit * steps[axis] < self.extents[axis])
+            starts[axis] += digit * steps[axis]
+            steps[axis] = steps[axis] * base.base
+        with kernel.when(every(conditions)):
+            indices = []
+            for start, size, extent in zip(starts, self.box, self.extents, strict=True):
+                first = start if size == 1 else minimum(start, extent - size)
+                indices.append([first + i for i in range(size)])
+            yield indices
+
+
+def boxes(
+    shape: Sequence[int],
+    order: Sequence[int],
+    box: Mapping[int, int],
+    patch: Mapping[int, int] | None = None,
+) -> Boxes:
+    """Cut `shape` into boxes, taken along the axes in `order`, from the fastest.
+
+    Neighbouring threads first cover a `patch` of so many boxes along some axes.
+    """
+    patch = patch or {}
+    sizes = [Fixed(box.get(axis, 1)) for axis in range(len(shape))]
+    digits = [(Fixed(axis), radix(Fixed(count))) for axis, count in patch.items()]
+    for axis in order:
+        count = ceil_div(shape[axis], sizes[axis] * patch.get(axis, 1))
+        is_known = isinstance(shape[axis], Fixed)
+        digits.append((Fixed(axis), radix(Fixed(count) if is_known else count)))
+    extents = tuple(
+        extent if isinstance(extent, Fixed) or extent % size else Multiple(extent, size)
+        for extent, size in zip(shape, sizes, strict=True)
+    )
+    threads = math.prod(int(base.base) for _, base in digits)
+    return Boxes(tuple(digits), tuple(sizes), extents, threads)

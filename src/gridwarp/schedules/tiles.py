@@ -1,0 +1,99 @@
+"""Numbering the tiles of a tensor, so that a group or a thread can find its own."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gridwarp.ir.dtypes import I64, U32, U64
+from gridwarp.ir.expr import Expr, lift, minimum
+from gridwarp.ir.kernel import Kernel
+from gridwarp.ir.launch import Fixed, Size
+from gridwarp.ir.storage import Strided
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def power_of_two_below(limit: int) -> int:
+    """The greatest power of two that does not exceed `limit`, and at least 1."""
+    return 1 << max(limit, 1).bit_length() - 1
+
+
+def is_channel_last(tensor: Strided) -> bool:
+    """Whether there are several channels, and they are neighbours in memory."""
+    return bool(tensor.shape[1] > 1 and tensor.strides[1] == 1)
+
+
+def position_axes(tensor: Strided) -> list[int]:
+    """The axes after batch and channel, from the fastest in memory to the slowest."""
+    return [axis for axis in tensor.memory_order() if axis >= 2]
+
+
+class Radix(NamedTuple):
+    """The base of one digit of a number, with the multiplier and shift that divide by it."""
+
+    base: Size
+    multiplier: Size
+    shift: Size
+
+    def split(self, number: Expr) -> tuple[Expr, Expr]:
+        """The quotient and the digit."""
+        if isinstance(self.base, Fixed) or number.dtype is I64:
+            quotient = number // self.base
+        else:
+            product = number.cast(U32).cast(U64) * self.multiplier.cast(U32).cast(U64)
+            quotient = (product >> self.shift.cast(U32).cast(U64)).cast(number.dtype)
+        return quotient, number - quotient * self.base
+
+
+def radix(base: int) -> Radix:
+    if isinstance(base, Fixed):
+        return Radix(base, None, None)
+    # Exact for numbers below 2**31. The multiplier has 32 bits, and travels as a signed integer.
+    shift = 31 + (base - 1).bit_length()
+    return Radix(base, ceil_div(1 << shift, base) - (1 << 32), shift)
+
+
+class Cut(NamedTuple):
+    """How one axis is cut into tiles of `size`, of which the last is at least `least` long."""
+
+    axis: Fixed
+    extent: Size
+    size: Size
+    least: Fixed
+    count: Radix
+
+
+def cut(axis: int, extent: int, size: int, least: int = 1) -> Cut:
+    """Cut into tiles of about equal length: multiples of `least`, up to `size`."""
+    if isinstance(extent, Fixed) and size >= extent:
+        return Cut(Fixed(axis), extent, extent, Fixed(extent), radix(Fixed(1)))
+    if size > least:
+        most = size // least * least
+        size = ceil_div(ceil_div(extent, ceil_div(extent, most)), least) * least
+        return Cut(Fixed(axis), extent, size, Fixed(least), radix(ceil_div(extent, size)))
+    return Cut(Fixed(axis), extent, Fixed(least), Fixed(least), radix(ceil_div(extent, least)))
+
+
+def tile_count(cuts: Sequence[Cut]) -> int:
+    return math.prod(int(each.count.base) for each in cuts)
+
+
+def tile_bounds(kernel: Kernel, cuts: Sequence[Cut]) -> list[tuple[Expr, Expr]]:
+    """The start and the stop of the group's tile along each axis. The first cut varies fastest.
+
+    A last tile that would be too short starts earlier, and overlaps the one before.
+    """
+    bounds = {}
+    number = kernel.group
+    for each in cuts:
+        number, digit = each.count.split(number)
+        start = digit * each.size
+        if each.least > 1:
+            start = minimum(start, each.extent - each.least)
+        stop = start + each.size
+        if not isinstance(each.size, Fixed):
+            stop = minimum(stop, each.extent)
+        bounds[each.axis] = (lift(start, kernel.index_type), stop)
+    return [bounds[axis] for axis in sorted(bounds)]
