@@ -23,6 +23,15 @@ DTYPES = (*FLOATS, *INTEGERS, "bool")
 CHANNELS = (1, 3, 4, 5, 8, 19, 32)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--every", type=int, default=1, metavar="N", help="run every Nth test")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    items[:] = items[:: config.getoption("--every")]
+
+
 def pytest_configure(config):
     if "GRIDWARP_CACHE_DIR" not in os.environ:
         folder = os.environ["GRIDWARP_CACHE_DIR"] = tempfile.mkdtemp(prefix="gridwarp-tests-")

@@ -87,7 +87,7 @@ def test_sizes(options, size):
 
 def test_like_and_coordinates_are_passed_on():
     np.save("ramp.npy", np.array([[0, 1, 2, 3]], np.float32))
-    options = "--width 7 --height 1 --like torch --coordinates align_corners"
+    options = "--width 7 --height 1 --like torch --mode linear --coordinates align_corners"
     run(f"resize ramp.npy -o out.npy {options}")
     assert_allclose(np.load("out.npy"), [np.arange(7) / 2], atol=1e-6)
 

@@ -1,0 +1,132 @@
+"""Code for hardware that this machine may lack: compiled always, and run where it can be."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gridwarp as gw
+from gridwarp.api import dispatch, prepare
+from gridwarp.backends import clike, cpu_device
+from gridwarp.backends.cpu import jit, pool, render
+from gridwarp.backends.cpu.target import Target, x86_target
+from gridwarp.backends.device import Constant, Device
+from gridwarp.ir.launch import Traits
+
+AARCH64 = Target("aarch64-unknown-linux-gnu", "generic", "+neon")
+ELF_MACHINES = {"x86_64": 62, "aarch64": 183, "cuda": 190}
+
+
+def planar(channels, *lengths, dtype="float32"):
+    return np.zeros((2, channels, *lengths), dtype)
+
+
+def channel_last(channels, *lengths, dtype="float32"):
+    return np.moveaxis(np.zeros((2, *lengths, channels), dtype), -1, 1)
+
+
+def grid(*lengths, dtype="float32"):
+    return np.zeros((2, *lengths, len(lengths)), dtype)
+
+
+# Between them these reach every schedule and every operation.
+CALLS = {
+    "sample": lambda: gw.grid_sample(planar(3, 40, 48), grid(36, 44)),
+    "sample_half": lambda: gw.grid_sample(
+        planar(16, 40, 48, dtype="float16"), grid(36, 44, dtype="float16"), padding="reflection"
+    ),
+    "sample_cubic_3d": lambda: gw.grid_sample(planar(1, 9, 9, 9), grid(5, 6, 40), mode="cubic"),
+    "sample_channels": lambda: gw.grid_sample(channel_last(32, 9, 9, dtype="bfloat16"), grid(8, 8)),
+    "sample_scattered": lambda: gw.grid_sample(planar(16, 8, 8), grid(1, 4000)),
+    "sample_labels": lambda: gw.grid_sample(
+        planar(1, 9, 9, dtype="int64"), grid(8, 8), mode="nearest", fill=-1
+    ),
+    "warp_projective": lambda: gw.warp(
+        channel_last(3, 20, 40, dtype="uint8"), inverse=np.eye(3), mode="cubic", padding="wrap"
+    ),
+    "warp_inverted": lambda: gw.warp(planar(2, 20, 40, dtype="float64"), matrix=np.eye(3)[:2]),
+    "grow": lambda: gw.resize(planar(5, 20, 40), scale=2),
+    "grow_3d": lambda: gw.resize(channel_last(16, 5, 6, 7, dtype="float16"), scale=2, mode="cubic"),
+    "shrink": lambda: gw.resize(planar(3, 200, 400), (20, 40), mode="lanczos"),
+    "shrink_pixels": lambda: gw.resize(channel_last(3, 200, 400, dtype="uint8"), (20, 40)),
+    "shrink_channels": lambda: gw.resize(channel_last(24, 90, 90), (20, 20), dtype="int32"),
+    "pick": lambda: gw.resize(planar(2, 200, 400, dtype="bool"), (20, 40), mode="nearest"),
+    "to_half": lambda: gw.resize(planar(2, 20, 40, dtype="float64"), (9, 30), dtype="float16"),
+}
+
+
+class CompileOnly(Device):
+    """Compiles each kernel and runs none."""
+
+    def __init__(self, traits, compile_kernel):
+        super().__init__("cpu", traits)
+        self.compile_kernel = compile_kernel
+
+    def compile(self, kernel):
+        return self.compile_kernel(kernel)
+
+    def upload(self, values):
+        return Constant(0, values)
+
+    def bind(self, launch, compiled, constants):
+        return lambda addresses, stream: None
+
+    describe = synchronize = None
+
+
+def compiled_machines(call, device, monkeypatch):
+    """The ELF machine numbers of the code that a call compiles."""
+    monkeypatch.setattr(prepare, "open_device", lambda name: device)
+    monkeypatch.setattr(dispatch, "_prepared", type(dispatch._prepared)())
+    monkeypatch.setattr("gridwarp.api.matrices._ON_HOST", None)  # No inverse is really computed.
+    call()
+    assert all(code.startswith(b"\x7fELF") for code in device.kernels.values())
+    return {int.from_bytes(code[18:20], "little") for code in device.kernels.values()}
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="NVRTC has no macOS build")
+@pytest.mark.parametrize("name", CALLS)
+def test_cuda_source_compiles(name, monkeypatch):
+    from gridwarp.backends.cuda.compiler import compile_cubin
+    from gridwarp.backends.cuda.device import TRAITS
+    from gridwarp.backends.cuda.dialect import CUDA
+
+    device = CompileOnly(TRAITS, lambda kernel: compile_cubin(clike.render(kernel, CUDA), "sm_80"))
+    assert compiled_machines(CALLS[name], device, monkeypatch) == {ELF_MACHINES["cuda"]}
+
+
+@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("machine", ["aarch64", "x86_64"])
+def test_compiles_for_neon_and_avx512(name, machine, monkeypatch):
+    avx512 = x86_target("avx512")
+    linux_avx512 = Target("x86_64-unknown-linux-gnu", avx512.cpu, avx512.features)
+    target = AARCH64 if machine == "aarch64" else linux_avx512
+    device = CompileOnly(
+        Traits(is_gpu=False, vector_bytes=target.vector_bytes),
+        lambda kernel: jit.compile_object(render.render(kernel, target), target),
+    )
+    assert compiled_machines(CALLS[name], device, monkeypatch) == {ELF_MACHINES[machine]}
+
+
+def test_pool_compiles_for_aarch64():
+    code = jit.compile_object(pool.pool_source(AARCH64), AARCH64)
+    assert int.from_bytes(code[18:20], "little") == ELF_MACHINES["aarch64"]
+
+
+@pytest.mark.parametrize(("level", "feature"), [("sse4", "sse4.1"), ("avx2", "avx2")])
+def test_a_sample_of_the_suite_passes_on_a_limited_target(level, feature):
+    if not cpu_device().target.has(feature):
+        pytest.skip(f"this processor has no {feature}")
+    folder = Path(__file__).parent
+    names = ("test_grid_sample.py", "test_resize.py", "test_warp.py", "test_memory_safety.py")
+    run = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", "-k", "cpu", "--every=5", *names],
+        cwd=folder,
+        env={**os.environ, "GRIDWARP_CPU_TARGET": level},
+        capture_output=True,
+        text=True,
+    )
+    assert run.returncode == 0, run.stdout
