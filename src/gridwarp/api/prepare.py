@@ -14,9 +14,12 @@ from gridwarp.api.transfer import Transfer
 from gridwarp.backends import canonical_name, open_device
 from gridwarp.backends.device import Runner
 from gridwarp.ir.dtypes import U8
+from gridwarp.ir.launch import CACHE_LINE
 from gridwarp.ir.storage import dense_strides, strided
 from gridwarp.schedules import schedule
 from gridwarp.schedules.program import Program
+
+_ALIGNED_ELEMENTS = 1 << 14  # From this size, a result repays the time to align it.
 
 
 class Prepared(NamedTuple):
@@ -43,6 +46,8 @@ def prepare(
         kinds.append(kinds[0])
         strides = dense_strides(job.shape, job.order)
         infos.append(ArrayInfo(job.shape, strides, job.dtype, infos[0].device))
+        if math.prod(job.shape) >= _ALIGNED_ELEMENTS:
+            infos[-1] = infos[-1]._replace(alignment=CACHE_LINE)
     else:
         names.append("out")
         kinds.append(KINDS[type(out)])
@@ -90,7 +95,7 @@ def _compile(
     program = Program(device.traits, len(tensors))
     schedule(job.build(tensors), program)
     runners = [device.prepare(launch) for launch in program.launches]
-    temporaries = [kind.allocator(ArrayInfo((n,), (1,), U8, target)) for n in program.temporaries]
+    temporaries = [kind.allocator(ArrayInfo((n,), (1,), U8, target, CACHE_LINE)) for n in program.temporaries]
 
     def run_all(addresses: list[int], stream: int) -> None:
         held = [allocate() for allocate in temporaries]

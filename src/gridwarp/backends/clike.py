@@ -7,7 +7,19 @@ from dataclasses import dataclass
 from gridwarp.backends.render import Renderer, Value
 from gridwarp.ir.dtypes import F32, DType
 from gridwarp.ir.expr import Expr, known_divisor
-from gridwarp.ir.kernel import Assign, Barrier, Branch, Buffer, Kernel, Load, Loop, Read, Store
+from gridwarp.ir.kernel import (
+    Assign,
+    Barrier,
+    Branch,
+    Buffer,
+    Control,
+    Kernel,
+    Load,
+    Loop,
+    Prefetch,
+    Read,
+    Store,
+)
 from gridwarp.ir.runs import widest_piece
 
 _OPERATORS = {
@@ -129,7 +141,7 @@ class _SourceRenderer(Renderer):
                 )
             run = run[count:]
 
-    def control(self, statement: Read | Assign | Loop | Branch | Barrier) -> None:
+    def control(self, statement: Control) -> None:
         match statement:
             case Read(variable, value):
                 type_ = self.dialect.types[variable.dtype]
@@ -152,6 +164,8 @@ class _SourceRenderer(Renderer):
                     if body or arm is block:
                         lines += _braced(header, body)
                 self.emit(*lines)
+            case Prefetch():
+                pass  # Other threads hide the wait.
             case Barrier():
                 self.emit(self.dialect.barrier)
 

@@ -9,14 +9,10 @@ from typing import NamedTuple
 
 from gridwarp.ir.expr import Expr, const, linear_form
 from gridwarp.ir.kernel import (
-    Assign,
-    Barrier,
     Block,
-    Branch,
+    Control,
     Kernel,
     Load,
-    Loop,
-    Read,
     Statement,
     Store,
 )
@@ -67,8 +63,8 @@ class Renderer(ABC):
         """Write neighbouring elements."""
 
     @abstractmethod
-    def control(self, statement: Read | Assign | Loop | Branch | Barrier) -> None:
-        """Render a statement that does not address memory."""
+    def control(self, statement: Control) -> None:
+        """Render a statement other than a load or a store."""
 
     @property
     def depth(self) -> int:

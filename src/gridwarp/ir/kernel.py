@@ -21,6 +21,7 @@ class Buffer:
     writable: bool
     pack: int = 1  # The address is a multiple of this many elements.
     size: int = 0  # Elements of scratch; 0 for an argument.
+    streams: bool = False  # Every vector stored is aligned, and should bypass the cache.
 
     def load(self, index: Index, *, in_window: bool = False) -> Expr:
         """Read an element.
@@ -33,6 +34,10 @@ class Buffer:
     def store(self, index: Index, value: Expr) -> None:
         assert value.dtype is self.dtype, f"{value.dtype} stored in a buffer of {self.dtype}"
         self.kernel.append(Store(self, lift(index, self.kernel.index_type), value))
+
+    def prefetch(self, index: Index, lane_step: int = 1) -> None:
+        """Hint that an element, of every so many lanes, is wanted soon. Any index is safe."""
+        self.kernel.append(Prefetch(self, lift(index, self.kernel.index_type), lane_step))
 
 
 @dataclass(eq=False)
@@ -68,6 +73,13 @@ class Store:
 
 
 @dataclass(eq=False)
+class Prefetch:
+    buffer: Buffer
+    index: Expr
+    lane_step: int
+
+
+@dataclass(eq=False)
 class Read:
     variable: Variable
     value: Expr
@@ -99,7 +111,8 @@ class Barrier:
     """Every thread of the group arrives, and sees the others' writes to scratch."""
 
 
-Statement: TypeAlias = Load | Store | Read | Assign | Loop | Branch | Barrier
+Control: TypeAlias = Prefetch | Read | Assign | Loop | Branch | Barrier
+Statement: TypeAlias = Load | Store | Control
 Block: TypeAlias = list[Statement]
 
 
@@ -123,8 +136,9 @@ class Kernel:
         self._width = 1
         self._open_blocks: list[tuple[Block, dict[tuple[Buffer, Expr], Expr]]] = [(self.body, {})]
 
-    def add_buffer(self, dtype: DType, *, writable: bool, pack: int) -> Buffer:
-        self.buffers.append(Buffer(self, f"data{len(self.buffers)}", dtype, writable, pack))
+    def add_buffer(self, dtype: DType, *, writable: bool, pack: int, streams: bool) -> Buffer:
+        name = f"data{len(self.buffers)}"
+        self.buffers.append(Buffer(self, name, dtype, writable, pack, streams=streams))
         return self.buffers[-1]
 
     def add_scalar(self) -> Expr:

@@ -19,6 +19,8 @@ from gridwarp.ir.kernel import Kernel
 # An integer on the host, and an expression in a kernel's body unless it is `Fixed`.
 Size: TypeAlias = Any
 
+CACHE_LINE = 64  # Bytes. Kernels rely on no wider alignment.
+
 # Tensors that reach this many elements get 64-bit indices. The margin is for partial tiles.
 WIDE_INDEX_EXTENT = (1 << 31) - (1 << 16)
 
@@ -48,6 +50,7 @@ class Pointer:
     alignment: int  # In bytes.
     writable: bool = False
     pack: int = 1  # The alignment that the kernel relies on, in elements.
+    streams: bool = False  # Aligned vectors are written past the cache.
 
 
 @dataclass(frozen=True)
@@ -112,7 +115,7 @@ class Launch:
                 traits.append((Multiple, leaf.factor))
             elif kind is Pointer:
                 self.pointers.append(leaf)
-                traits.append((leaf.dtype, leaf.writable, leaf.pack))
+                traits.append((leaf.dtype, leaf.writable, leaf.pack, leaf.streams))
             elif isinstance(leaf, tuple):
                 self._collect(leaf, traits)
             else:
@@ -126,7 +129,7 @@ def _symbolic(node: Any, kernel: Kernel) -> Any:
     if kind is Multiple:
         return kernel.add_scalar() * node.factor
     if kind is Pointer:
-        return kernel.add_buffer(node.dtype.carrier, writable=node.writable, pack=node.pack)
+        return kernel.add_buffer(node.dtype.carrier, writable=node.writable, pack=node.pack, streams=node.streams)
     if isinstance(node, tuple):
         return tuple.__new__(kind, [_symbolic(leaf, kernel) for leaf in node])
     return node

@@ -42,6 +42,9 @@ class Strided(NamedTuple):
     def read_only(self) -> "Strided":
         return self._replace(buffer=replace(self.buffer, writable=False))
 
+    def streamed(self) -> "Strided":
+        return self._replace(buffer=replace(self.buffer, streams=True))
+
     def specialised(self, small_axis: int | None) -> "Strided":
         """Compile in what decides how elements are moved: unit strides and a short axis."""
         shape = list(self.shape)
@@ -84,7 +87,7 @@ def strided(
     shape: Sequence[int],
     strides: Sequence[int],
     *,
-    alignment: int = 16,
+    alignment: int = 1,
     writable: bool = False,
 ) -> Strided:
     """Describe a tensor. An axis of length 1 gets stride 0, and so broadcasts."""

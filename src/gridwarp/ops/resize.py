@@ -45,6 +45,10 @@ class Axis(NamedTuple):
         outputs = min(outputs, len(starts))
         return int((starts[outputs - 1 :] - starts[: len(starts) - outputs + 1]).max())
 
+    def inputs(self, kernel: Kernel, start: Expr, stop: Expr) -> tuple[Expr, Expr]:
+        """The range of inputs that a range of outputs reads."""
+        return self.first(kernel, start), self.first(kernel, stop - 1) + self.taps
+
     def preload(self, output: Index) -> None:
         """Read an output's entries now, so that a loop that follows does not read them again."""
         self.start.load((output,))

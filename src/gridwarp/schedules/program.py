@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from gridwarp.ir.dtypes import DType
-from gridwarp.ir.launch import Launch, Traits
+from gridwarp.ir.launch import CACHE_LINE, Launch, Traits
 from gridwarp.ir.storage import Strided, dense_strides, strided
 
 
@@ -22,4 +22,4 @@ class Program:
         """A dense tensor that lasts for one call, with axes listed from the fastest."""
         slot = self.arrays + len(self.temporaries)
         self.temporaries.append(math.prod(shape) * dtype.size)
-        return strided(slot, dtype, shape, dense_strides(shape, order), writable=True)
+        return strided(slot, dtype, shape, dense_strides(shape, order), alignment=CACHE_LINE, writable=True)

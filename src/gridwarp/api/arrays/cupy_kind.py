@@ -7,7 +7,6 @@ from typing import Any
 import cupy
 
 from gridwarp.api.arrays.kind import (
-    ALIGNMENT,
     Allocate,
     ArrayInfo,
     ArrayKind,
@@ -15,12 +14,13 @@ from gridwarp.api.arrays.kind import (
     storable,
 )
 from gridwarp.api.arrays.numpy_kind import numpy_dtype, type_name
+from gridwarp.ir.launch import CACHE_LINE
 
 
 class CupyKind(ArrayKind):
     def inspect(self, array: Any) -> tuple[Hashable, int]:
         data = array.data
-        layout = (array.shape, array.strides, array.dtype, data.ptr % ALIGNMENT)
+        layout = (array.shape, array.strides, array.dtype, data.ptr % CACHE_LINE)
         return (layout, data.device_id), data.ptr
 
     def describe(self, array: Any, name: str) -> ArrayInfo:

@@ -5,12 +5,11 @@ import sys
 from collections.abc import Hashable
 from typing import Any
 
-import numpy as np
-
 from gridwarp.api.arrays.kind import Allocate, ArrayInfo, ArrayKind, alignment_of, storable
-from gridwarp.api.arrays.numpy_kind import address_of
+from gridwarp.api.arrays.numpy_kind import NumpyKind
 from gridwarp.api.arrays.views import address_view
 from gridwarp.backends import cuda_device
+from gridwarp.ir.dtypes import U8
 from gridwarp.ir.storage import dense_strides
 
 _CPU, _CUDA, _CUDA_HOST, _CUDA_MANAGED = 1, 2, 3, 13
@@ -124,10 +123,12 @@ class DLPackKind(ArrayKind):
     def allocator(self, info: ArrayInfo) -> Allocate:
         size = max(info.byte_range[1], 1)
 
+        on_host = NumpyKind().allocator(ArrayInfo((size,), (1,), U8, "cpu", info.alignment))
+
         def allocate() -> tuple[Any, int]:
             if info.device == "cpu":
-                host = np.empty(size, np.uint8)
-                return DLPackArray(info, address_of(host), host), address_of(host)
+                host, address = on_host()
+                return DLPackArray(info, address, host), address
             memory = cuda_device(info.device).allocator.allocate(size)
             return DLPackArray(info, memory.address, memory), memory.address
 

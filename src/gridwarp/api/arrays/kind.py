@@ -5,12 +5,10 @@ from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, TypeAlias
 
 from gridwarp.ir.dtypes import STORABLE, DType
+from gridwarp.ir.launch import CACHE_LINE
 
 # Makes an uninitialised array, and gives it with its address.
 Allocate: TypeAlias = Callable[[], tuple[Any, int]]
-
-# Kernels rely on no wider alignment than this, in bytes.
-ALIGNMENT = 16
 
 
 class ArrayInfo(NamedTuple):
@@ -18,7 +16,7 @@ class ArrayInfo(NamedTuple):
     strides: tuple[int, ...]  # In elements.
     dtype: DType
     device: str
-    alignment: int = ALIGNMENT
+    alignment: int = 16  # In bytes. Every allocator gives this much unasked.
 
     @property
     def byte_range(self) -> tuple[int, int]:
@@ -42,7 +40,7 @@ class ArrayKind(ABC):
 
     @abstractmethod
     def allocator(self, info: ArrayInfo) -> Allocate:
-        """The strides are dense."""
+        """The strides are dense, and the arrays must have the alignment asked for."""
 
     def stream_getter(self, device: str) -> Callable[[], int]:
         """A function that gives the stream on which the library now queues its work."""
@@ -59,4 +57,4 @@ def storable(type_name: str, name: str) -> DType:
 
 
 def alignment_of(address: int) -> int:
-    return min(address & -address or ALIGNMENT, ALIGNMENT)
+    return min(address & -address or CACHE_LINE, CACHE_LINE)

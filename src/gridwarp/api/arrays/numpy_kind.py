@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gridwarp.api.arrays.kind import (
-    ALIGNMENT,
     Allocate,
     ArrayInfo,
     ArrayKind,
@@ -17,6 +16,7 @@ from gridwarp.api.arrays.kind import (
     storable,
 )
 from gridwarp.ir.dtypes import DType
+from gridwarp.ir.launch import CACHE_LINE
 
 # NumPy's C interface puts the data pointer right after the object header. Reading it there takes
 # a fifth of the time of `array.ctypes.data`.
@@ -51,7 +51,7 @@ def type_name(dtype: np.dtype[Any]) -> str:
 class NumpyKind(ArrayKind):
     def inspect(self, array: NDArray[Any]) -> tuple[Hashable, int]:
         address = _word_at(id(array) + _DATA_FIELD).value
-        return (array.shape, array.strides, array.dtype, address % ALIGNMENT), address
+        return (array.shape, array.strides, array.dtype, address % CACHE_LINE), address
 
     def describe(self, array: NDArray[Any], name: str) -> ArrayInfo:
         dtype = storable(type_name(array.dtype), name)
@@ -64,11 +64,18 @@ class NumpyKind(ArrayKind):
         shape, dtype = info.shape, numpy_dtype(info.dtype)
         strides = tuple(stride * dtype.itemsize for stride in info.strides)
 
+        size = info.byte_range[1]
+
         def allocate() -> tuple[Any, int]:
             array = np.ndarray(shape, dtype, None, 0, strides)
             return array, _word_at(id(array) + _DATA_FIELD).value
 
-        return allocate
+        def allocate_aligned() -> tuple[Any, int]:
+            memory = np.empty(size + CACHE_LINE, np.uint8)
+            gap = -address_of(memory) % CACHE_LINE
+            return np.ndarray(shape, dtype, memory, gap, strides), address_of(memory) + gap
+
+        return allocate_aligned if info.alignment == CACHE_LINE else allocate
 
     def before_write(self, array: NDArray[Any]) -> None:
         if not array.flags.writeable:

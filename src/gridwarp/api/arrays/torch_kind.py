@@ -7,13 +7,13 @@ from typing import Any
 import torch
 
 from gridwarp.api.arrays.kind import (
-    ALIGNMENT,
     Allocate,
     ArrayInfo,
     ArrayKind,
     alignment_of,
     storable,
 )
+from gridwarp.ir.launch import CACHE_LINE
 
 
 class TorchKind(ArrayKind):
@@ -23,7 +23,7 @@ class TorchKind(ArrayKind):
         except RuntimeError:
             return None, 0  # `describe` refuses it.
         needs_gradient = array.requires_grad and torch.is_grad_enabled()
-        layout = (array.shape, strides, array.dtype, address % ALIGNMENT if address else None)
+        layout = (array.shape, strides, array.dtype, address % CACHE_LINE if address else None)
         return (layout, array.device, needs_gradient, array.is_neg()), address
 
     def describe(self, array: torch.Tensor, name: str) -> ArrayInfo:

@@ -7,12 +7,12 @@ load can bring that lane's neighbouring taps with it.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gridwarp.backends.cpu.target import Target
 from gridwarp.backends.cpu.vectors import Vectors, llvm_type, split_type, typed, vector_of
 from gridwarp.backends.render import Renderer, Value
 from gridwarp.ir.dtypes import DType
 from gridwarp.ir.expr import Expr, from_linear_form, linear_form
-from gridwarp.ir.kernel import Buffer, Load, Store
+from gridwarp.ir.kernel import Buffer, Load, Prefetch, Store
+from gridwarp.ir.launch import CACHE_LINE
 from gridwarp.ir.runs import widest_piece
 
 _MOST_INTERLEAVED = 4
@@ -37,10 +37,9 @@ class Address(NamedTuple):
 
 
 class Memory:
-    def __init__(self, out: Renderer, target: Target) -> None:
+    def __init__(self, out: Renderer, vectors: Vectors) -> None:
         self.out = out
-        self.target = target
-        self.vectors = Vectors(out)
+        self.vectors = vectors
         self._scalar_lanes: dict[Expr, list[Value]] = {}
 
     def load(self, run: list[Load]) -> list[Value]:
@@ -56,7 +55,7 @@ class Memory:
             total = count * address.lanes
             whole = self._read(address.base, llvm_type(address.dtype, total))
             return [self.vectors.shuffle(whole, None, range(i, total, count)) for i in range(count)]
-        if run[0].in_window and self.target.permutes:
+        if run[0].in_window and self.vectors.target.permutes and address.dtype.size == 4:
             return self._load_window(address, count)
         return self._gather(address, count)
 
@@ -65,7 +64,10 @@ class Memory:
         address = self._address(run[0].buffer, run[0].index)
         lanes, dtype = address.lanes, address.dtype
         values = [self.vectors.splat(self.out.value(store.value), lanes) for store in run]
-        if address.step in (0, 1):
+        if address.step == count == 1 and run[0].buffer.streams:
+            alignment = min(lanes * dtype.size, CACHE_LINE)
+            self.out.emit(f"store {typed(*values, address.base)}, align {alignment}, !nontemporal !0")
+        elif address.step in (0, 1):
             for i, value in enumerate(values):
                 self._write(self._advance(address.base, dtype, i), value)
         elif address.step == count <= _MOST_INTERLEAVED:
@@ -76,6 +78,11 @@ class Memory:
             for lane, pointer in enumerate(self._lane_pointers(address)):
                 for i, value in enumerate(values):
                     self._write(self._advance(pointer, dtype, i), self.vectors.extract(value, lane))
+
+    def prefetch(self, hint: Prefetch) -> None:
+        address = self._address(hint.buffer, hint.index)
+        for pointer in self._lane_pointers(address)[:: hint.lane_step]:
+            self.out.emit(f"call void @llvm.prefetch.p0({typed(pointer)}, i32 0, i32 3, i32 1)")
 
     def _address(self, buffer: Buffer, index: Expr) -> Address:
         terms, constant = linear_form(index)
@@ -134,14 +141,9 @@ class Memory:
         origin = vectors.splat(vectors.convert("trunc", first, split_type(offsets.type)[0]), lanes)
         picks = self.out.pure(offsets.type, f"sub {typed(offsets)}, {origin}", [offsets, origin])
         start = self._advance(address.base, address.dtype, first)
-        values = []
-        for i in range(count):
-            pointer = self._advance(start, address.dtype, i)
-            window = self._read(pointer, llvm_type(address.dtype, lanes))
-            # LLVM knows this pattern as one permutation.
-            picked = [vectors.extract(window, vectors.extract(picks, n)) for n in range(lanes)]
-            values.append(vectors.assemble(picked, lanes))
-        return values
+        type_ = llvm_type(address.dtype, lanes)
+        pointers = (self._advance(start, address.dtype, i) for i in range(count))
+        return [vectors.permute(self._read(pointer, type_), picks) for pointer in pointers]
 
     def _gather(self, address: Address, count: int) -> list[Value]:
         """Read `count` neighbours for each lane, in pieces of up to 16 bytes."""
@@ -149,11 +151,13 @@ class Memory:
         pointers = self._lane_pointers(address)
         values: list[Value] = []
         while len(values) < count:
-            most = 16 // dtype.size if lanes >= 4 and dtype.size <= 4 else 1
+            most = 16 // dtype.size if lanes >= 4 else 1
             piece = widest_piece(range(len(values), count), most)
             moved = [self._advance(pointer, dtype, len(values)) for pointer in pointers]
             if piece == 1:
                 values.append(self._gather_scalars(moved, llvm_type(dtype)))
+            elif dtype.size == 8:
+                values += self._gather_wide_pairs(moved, dtype)
             else:
                 words = self._gather_words(moved, piece * dtype.size)
                 values += [value for word in words for value in self._split_word(word, dtype)]
@@ -161,6 +165,13 @@ class Memory:
 
     def _gather_scalars(self, pointers: Sequence[Value], type_: str) -> Value:
         return self.vectors.assemble([self._read(p, type_) for p in pointers], len(pointers))
+
+    def _gather_wide_pairs(self, pointers: Sequence[Value], dtype: DType) -> list[Value]:
+        lanes = len(pointers)
+        pairs = [self._read(pointer, llvm_type(dtype, 2)) for pointer in pointers]
+        even, odd = (self.vectors.concatenate(pairs[i::2]) for i in (0, 1))
+        picks = [lane // 2 * 2 + lane % 2 * lanes for lane in range(lanes)]
+        return [self.vectors.shuffle(even, odd, [pick + i for pick in picks]) for i in (0, 1)]
 
     def _gather_words(self, pointers: Sequence[Value], size: int) -> list[Value]:
         """Read `size` bytes a lane, and return one vector for each word of up to four bytes."""

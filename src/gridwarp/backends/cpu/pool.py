@@ -29,8 +29,9 @@ _RUNTIME = (
 # A launch is a row of 64-bit fields: the kernel, its groups, its scratch bytes, the threads that it
 # is worth, and then its scalars.
 _SOURCE = """
-%Job = type {{ ptr, ptr, i64, i64 }}             ; launch, pointers, chunk, next group
-%Mailbox = type {{ i64, ptr, ptr, [13 x i64] }}  ; state, lock, job
+%Job = type {{ ptr, ptr, ptr, i64, i64 }}  ; launch, pointers, parts, threads, groups a chunk
+%Part = type {{ i64, i64, [6 x i64] }}  ; next group, last group + 1
+%Mailbox = type {{ i64, ptr, ptr, i64, [12 x i64] }}  ; state, lock, job, thread number
 %Pool = type {{ i64, i64, ptr, [13 x i64], [0 x %Mailbox] }}  ; thread limit, busy, nap lock
 
 declare ptr @PyMem_RawMalloc(i64)
@@ -48,16 +49,18 @@ define internal ptr @held_lock() nounwind {{
   ret ptr %lock
 }}
 
-; Run chunks of groups until none is left. Without scratch memory, take none.
-define internal void @work(ptr %job) nounwind {{
+; Run chunks of this thread's own part, and then of the others', until none is left. Keeping to one
+; part keeps its memory in one cache from call to call. Returns true if there was no scratch memory.
+define internal i1 @work(ptr %job, i64 %me) nounwind {{
+entry:
   %fields = load %Job, ptr %job
   %launch = extractvalue %Job %fields, 0
   %pointers = extractvalue %Job %fields, 1
-  %chunk = extractvalue %Job %fields, 2
-  %next = getelementptr %Job, ptr %job, i64 0, i32 3
+  %parts = extractvalue %Job %fields, 2
+  %threads = extractvalue %Job %fields, 3
+  %chunk = extractvalue %Job %fields, 4
   %header = load {{ ptr, i64, i64 }}, ptr %launch
   %kernel = extractvalue {{ ptr, i64, i64 }} %header, 0
-  %groups = extractvalue {{ ptr, i64, i64 }} %header, 1
   %bytes = extractvalue {{ ptr, i64, i64 }} %header, 2
   %scalars = getelementptr i64, ptr %launch, i64 4
   %padded = add i64 %bytes, 64
@@ -67,19 +70,31 @@ define internal void @work(ptr %job) nounwind {{
   %gap = and i64 %negated, 63
   %scratch = getelementptr i8, ptr %memory, i64 %gap
   %failed = icmp eq ptr %memory, null
-  br i1 %failed, label %done, label %take
+  br i1 %failed, label %done, label %visit
+visit:
+  %visited = phi i64 [0, %entry], [%visited.more, %leave]
+  %turn = add i64 %me, %visited
+  %which = urem i64 %turn, %threads
+  %next = getelementptr %Part, ptr %parts, i64 %which
+  %stop.field = getelementptr %Part, ptr %next, i64 0, i32 1
+  %stop = load i64, ptr %stop.field
+  br label %take
 take:
   %first = atomicrmw add ptr %next, i64 %chunk monotonic
-  %any = icmp slt i64 %first, %groups
-  br i1 %any, label %compute, label %done
+  %any = icmp slt i64 %first, %stop
+  br i1 %any, label %compute, label %leave
 compute:
   %end = add i64 %first, %chunk
-  %last = call i64 @llvm.smin.i64(i64 %end, i64 %groups)
+  %last = call i64 @llvm.smin.i64(i64 %end, i64 %stop)
   call void %kernel(ptr %scalars, ptr %pointers, ptr %scratch, i64 %first, i64 %last)
   br label %take
+leave:
+  %visited.more = add i64 %visited, 1
+  %others = icmp slt i64 %visited.more, %threads
+  br i1 %others, label %visit, label %done
 done:
   call void @PyMem_RawFree(ptr %memory)
-  ret void
+  ret i1 %failed
 }}
 
 define internal void @worker(ptr %box) nounwind {{
@@ -112,14 +127,18 @@ claim:
   br i1 %mine, label %help, label %restart
 help:
   %job = load ptr, ptr %job.field
-  call void @work(ptr %job)
+  %me.field = getelementptr %Mailbox, ptr %box, i64 0, i32 3
+  %me = load i64, ptr %me.field
+  call i1 @work(ptr %job, i64 %me)
   store atomic i64 {IDLE}, ptr %box release, align 8
   br label %restart
 }}
 
 ; Offer a job to a worker, starting or waking it as needed. If its thread cannot be started, the
 ; offer is never claimed.
-define internal void @post(ptr %box, ptr %job) nounwind {{
+define internal void @post(ptr %box, ptr %job, i64 %number) nounwind {{
+  %number.field = getelementptr %Mailbox, ptr %box, i64 0, i32 3
+  store i64 %number, ptr %number.field
   %lock.field = getelementptr %Mailbox, ptr %box, i64 0, i32 1
   %job.field = getelementptr %Mailbox, ptr %box, i64 0, i32 2
   store ptr %job, ptr %job.field
@@ -165,18 +184,18 @@ done:
   ret void
 }}
 
-define internal void @share(ptr %pool, ptr %job, i64 %helpers) nounwind {{
+define internal i1 @share(ptr %pool, ptr %job, i64 %helpers) nounwind {{
 entry:
   br label %offer
 offer:
   %i = phi i64 [0, %entry], [%next.i, %offer]
   %box.i = getelementptr %Pool, ptr %pool, i64 0, i32 4, i64 %i
-  call void @post(ptr %box.i, ptr %job)
   %next.i = add i64 %i, 1
+  call void @post(ptr %box.i, ptr %job, i64 %next.i)
   %more.i = icmp slt i64 %next.i, %helpers
   br i1 %more.i, label %offer, label %join
 join:
-  call void @work(ptr %job)
+  %failed = call i1 @work(ptr %job, i64 0)
   %nap.field = getelementptr %Pool, ptr %pool, i64 0, i32 2
   %nap = load ptr, ptr %nap.field
   br label %gather
@@ -188,7 +207,7 @@ gather:
   %more.j = icmp slt i64 %next.j, %helpers
   br i1 %more.j, label %gather, label %done
 done:
-  ret void
+  ret i1 %failed
 }}
 
 define void @prepare(ptr %pool) nounwind {{
@@ -198,21 +217,39 @@ define void @prepare(ptr %pool) nounwind {{
   ret void
 }}
 
-; Returns 1 if groups were left undone for lack of memory.
+; Returns 1 if the caller had no scratch memory.
 define i32 @run(ptr %pool, ptr %launch, ptr %pointers) nounwind {{
+entry:
   %job = alloca %Job, align 64
   %header = load [4 x i64], ptr %launch
   %groups = extractvalue [4 x i64] %header, 1
   %worth = extractvalue [4 x i64] %header, 3
   %limit = load i64, ptr %pool
   %threads = call i64 @llvm.smin.i64(i64 %worth, i64 %limit)
+  %parts = alloca %Part, i64 %threads, align 64
   %chunks = mul i64 %threads, {CHUNKS}
   %quotient = udiv i64 %groups, %chunks
   %chunk = add i64 %quotient, 1
-  %job.0 = insertvalue %Job zeroinitializer, ptr %launch, 0
+  %job.0 = insertvalue %Job poison, ptr %launch, 0
   %job.1 = insertvalue %Job %job.0, ptr %pointers, 1
-  %job.2 = insertvalue %Job %job.1, i64 %chunk, 2
-  store %Job %job.2, ptr %job
+  %job.2 = insertvalue %Job %job.1, ptr %parts, 2
+  %job.3 = insertvalue %Job %job.2, i64 %threads, 3
+  %job.4 = insertvalue %Job %job.3, i64 %chunk, 4
+  store %Job %job.4, ptr %job
+  br label %divide
+divide:
+  %i = phi i64 [0, %entry], [%next.i, %divide]
+  %start = phi i64 [0, %entry], [%stop, %divide]
+  %next.i = add i64 %i, 1
+  %scaled = mul i64 %groups, %next.i
+  %stop = udiv i64 %scaled, %threads
+  %part = getelementptr %Part, ptr %parts, i64 %i
+  %stop.field = getelementptr %Part, ptr %part, i64 0, i32 1
+  store i64 %start, ptr %part
+  store i64 %stop, ptr %stop.field
+  %more = icmp slt i64 %next.i, %threads
+  br i1 %more, label %divide, label %choose
+choose:
   %helpers = sub i64 %threads, 1
   %parallel = icmp sgt i64 %helpers, 0
   br i1 %parallel, label %enter, label %alone
@@ -222,17 +259,15 @@ enter:
   %is.free = icmp eq i64 %was.busy, 0
   br i1 %is.free, label %together, label %alone
 together:
-  call void @share(ptr %pool, ptr %job, i64 %helpers)
+  %failed.together = call i1 @share(ptr %pool, ptr %job, i64 %helpers)
   store atomic i64 0, ptr %busy release, align 8
   br label %done
 alone:
-  call void @work(ptr %job)
+  %failed.alone = call i1 @work(ptr %job, i64 0)
   br label %done
 done:
-  %next = getelementptr %Job, ptr %job, i64 0, i32 3
-  %taken = load i64, ptr %next
-  %undone = icmp slt i64 %taken, %groups
-  %status = zext i1 %undone to i32
+  %failed = phi i1 [%failed.together, %together], [%failed.alone, %alone]
+  %status = zext i1 %failed to i32
   ret i32 %status
 }}
 """

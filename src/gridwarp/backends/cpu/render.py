@@ -10,15 +10,17 @@ from gridwarp.backends.cpu.target import Target
 from gridwarp.backends.cpu.vectors import Vectors, literal, llvm_type, split_type, typed, vector_of
 from gridwarp.backends.render import Renderer, Value
 from gridwarp.ir.convert import float_to_half_in_software, half_to_float_in_software
-from gridwarp.ir.dtypes import DType
-from gridwarp.ir.expr import Expr
+from gridwarp.ir.dtypes import U32, DType
+from gridwarp.ir.expr import Expr, const
 from gridwarp.ir.kernel import (
     Assign,
     Barrier,
     Branch,
+    Control,
     Kernel,
     Load,
     Loop,
+    Prefetch,
     Read,
     Store,
     Variable,
@@ -64,9 +66,8 @@ class _LlvmRenderer(Renderer):
     def __init__(self, kernel: Kernel, target: Target) -> None:
         super().__init__(kernel)
         self.target = target
-        self.vectors = Vectors(self)
-        self.memory = Memory(self, target)
-        self.declarations: dict[str, None] = {}
+        self.vectors = Vectors(self, target)
+        self.memory = Memory(self, self.vectors)
         self.slots: dict[Variable, Value] = {}
 
     def module(self) -> str:
@@ -86,6 +87,8 @@ class _LlvmRenderer(Renderer):
         for bound in (first, last):
             self.bind(bound, self.vectors.convert("trunc", Value(f"%{bound.op}", "i64"), index))
         self._loop(Loop(kernel.group, first, last, 1, kernel.body))
+        if any(buffer.streams for buffer in kernel.buffers):
+            self.emit("fence seq_cst")  # Streamed stores are not otherwise ordered.
         return "\n".join(
             [
                 f"; {kernel.name}",
@@ -93,8 +96,10 @@ class _LlvmRenderer(Renderer):
                 "i64 %first, i64 %last) #0 {",
                 *self.scopes[0].lines,
                 "ret void\n}",
-                *self.declarations,
+                *self.vectors.declarations,
                 'attributes #0 = { nounwind "min-legal-vector-width"="512" }',
+                "declare void @llvm.prefetch.p0(ptr, i32, i32, i32)",
+                "!0 = !{i32 1}",
             ]
         )
 
@@ -108,6 +113,8 @@ class _LlvmRenderer(Renderer):
             lanes = ", ".join(f"{llvm_type(expr.dtype)} {lane}" for lane in range(expr.lanes))
             return Value(f"<{lanes}>", llvm_type(expr.dtype, expr.lanes))
         width = max(split_type(arg.type)[1] for arg in args)
+        if op == "select" and width > 1 and expr.args[2] is const(0, expr.dtype):
+            return self._mask(args[0], self.vectors.splat(args[1], width), expr.dtype)
         args = [self.vectors.splat(arg, width) for arg in args]
         type_ = llvm_type(expr.dtype, width)
         if op in _INSTRUCTIONS:
@@ -147,7 +154,7 @@ class _LlvmRenderer(Renderer):
     def store(self, run: list[Store]) -> None:
         self.memory.store(run)
 
-    def control(self, statement: Read | Assign | Loop | Branch | Barrier) -> None:
+    def control(self, statement: Control) -> None:
         match statement:
             case Read(variable, value):
                 type_ = llvm_type(variable.dtype, variable.lanes)
@@ -159,6 +166,8 @@ class _LlvmRenderer(Renderer):
                 self._loop(statement)
             case Branch():
                 self._branch(statement)
+            case Prefetch():
+                self.memory.prefetch(statement)
             case Barrier():
                 pass  # A group has one thread.
 
@@ -174,12 +183,19 @@ class _LlvmRenderer(Renderer):
     def _select(self, condition: Value, a: Value, b: Value) -> Value:
         return self.pure(a.type, f"select {typed(condition, a, b)}", [condition, a, b])
 
+    def _mask(self, condition: Value, value: Value, dtype: DType) -> Value:
+        """`value` or 0. LLVM keeps a mask of whole lanes in a register, but not one of bits."""
+        convert, lanes = self.vectors.convert, split_type(value.type)[1]
+        word = f"i{dtype.bits}"
+        mask = convert("sext", condition, vector_of(word, split_type(condition.type)[1]))
+        bits = convert("bitcast", value, vector_of(word, lanes))
+        kept = self._instruction("and", U32, bits, self.vectors.splat(mask, lanes))
+        return convert("bitcast", kept, value.type)
+
     def _intrinsic(self, name: str, type_: str, args: Sequence[Value]) -> Value:
         scalar, lanes = split_type(type_)
         suffix = (f"v{lanes}" if lanes > 1 else "") + ("f32" if scalar == "float" else "f64")
-        function = f"{type_} @llvm.{name}.{suffix}"
-        self.declarations[f"declare {function}({', '.join([type_] * len(args))})"] = None
-        return self.pure(type_, f"call {function}({typed(*args)})", args)
+        return self.vectors.call(f"llvm.{name}.{suffix}", type_, args)
 
     def _loop(self, loop: Loop) -> None:
         start, stop = self.value(loop.start), self.value(loop.stop)

@@ -3,8 +3,15 @@
 import struct
 from collections.abc import Sequence
 
+from gridwarp.backends.cpu.target import Target
 from gridwarp.backends.render import Renderer, Value
 from gridwarp.ir.dtypes import F32, DType
+
+_PERMUTATIONS = {
+    4: "llvm.x86.avx.vpermilvar.ps",
+    8: "llvm.x86.avx2.permps",
+    16: "llvm.x86.avx512.permvar.sf.512",
+}
 
 
 def llvm_type(dtype: DType, lanes: int = 1) -> str:
@@ -39,8 +46,23 @@ def typed(*values: Value) -> str:
 class Vectors:
     """Emits lane movements through a renderer."""
 
-    def __init__(self, out: Renderer) -> None:
+    def __init__(self, out: Renderer, target: Target) -> None:
         self.out = out
+        self.target = target
+        self.declarations: dict[str, None] = {}
+
+    def call(self, function: str, type_: str, args: Sequence[Value]) -> Value:
+        parameters = ", ".join(arg.type for arg in args)
+        self.declarations[f"declare {type_} @{function}({parameters})"] = None
+        return self.out.pure(type_, f"call {type_} @{function}({typed(*args)})", args)
+
+    def permute(self, vector: Value, picks: Value) -> Value:
+        """Pick lanes of 32 bits by indices known at run time, on a target that `permutes`."""
+        lanes = split_type(vector.type)[1]
+        floats = self.convert("bitcast", vector, vector_of("float", lanes))
+        indices = self.convert("trunc", picks, vector_of("i32", lanes))
+        picked = self.call(_PERMUTATIONS[lanes], floats.type, [floats, indices])
+        return self.convert("bitcast", picked, vector.type)
 
     def convert(self, instruction: str, value: Value, type_: str) -> Value:
         if value.type == type_:
@@ -52,7 +74,13 @@ class Vectors:
             return value
         if not value.text.startswith("%"):
             return Value(f"splat ({typed(value)})", vector_of(value.type, lanes))
-        return self.shuffle(self.assemble([value], lanes), None, [0] * lanes)
+        native = min(lanes, self.target.vector_bytes // 4)
+        vector = self.shuffle(self.assemble([value], native), None, [0] * native)
+        if lanes == native:
+            return vector
+        # Repeated where it is used, the value takes one register through a loop, not several.
+        here = vector._replace(depth=self.out.depth)
+        return self.shuffle(here, None, [lane % native for lane in range(lanes)])
 
     def assemble(self, scalars: Sequence[Value], lanes: int) -> Value:
         vector = Value("poison", vector_of(scalars[0].type, lanes))

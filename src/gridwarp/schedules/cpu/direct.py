@@ -11,7 +11,7 @@ from gridwarp.schedules.cpu.lanes import lanes_for
 from gridwarp.schedules.tiles import Cut, cut, is_channel_last, tile_bounds, tile_count
 
 _TILE_ELEMENTS = 8192
-_TRANSPOSED_COLUMNS = 4
+_TRANSPOSED_COLUMNS = 8
 
 
 @dataclass(frozen=True)

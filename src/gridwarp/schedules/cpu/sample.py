@@ -24,16 +24,21 @@ from gridwarp.schedules.tiles import (
     tile_count,
 )
 
-_TILE_POINTS = 2048
+_TILE_POINTS = 4096
 _TILE_COLUMNS = 256
 _TILE_CHANNELS = 64
+_PREFETCH_LANE_STEP = 4
+_LOOKAHEAD = 16  # Points.
 _UNROLLED_TAPS = 64  # Bounds the size of the code, and so the time to compile it.
 
 
 @dataclass(frozen=True)
 class _Style:
-    # Lanes hold points, and the loop over channels is outside or inside; or they hold channels.
-    channels: Literal["outside", "inside", "lanes"]
+    # few, pixel: up to four channels, planar or interleaved, inside the loop over points.
+    # planes: many planar channels, outside the loop over points.
+    # lanes: many interleaved channels, which take the lanes from the points.
+    # transposed: many interleaved channels that become planar, inside the loop over points.
+    channels: Literal["few", "pixel", "planes", "lanes", "transposed"]
     point_lanes: int
     channel_width: int  # Channels that are unrolled, or that are lanes.
     column_axis: int
@@ -48,17 +53,17 @@ def sample(op: Sample, traits: Traits) -> Launch:
     axes = (column_axis - 2, row_axis - 2)
     if isinstance(channels, Fixed):
         width = channels if channels * taps <= _UNROLLED_TAPS else 1
-        style = _Style("inside", point_lanes, width, *axes)
+        style = _Style("pixel" if is_channel_last(op.source) else "few", point_lanes, width, *axes)
     elif not is_channel_last(op.source):
-        style = _Style("outside", point_lanes, 2 if taps <= 8 else 1, *axes)
+        style = _Style("planes", point_lanes, 2 if taps <= 8 else 1, *axes)
     elif is_channel_last(op.result):
         style = _Style("lanes", point_lanes, lanes_for(channels, traits), *axes)
     else:
-        style = _Style("inside", point_lanes, 4 if 4 * taps <= _UNROLLED_TAPS else 1, *axes)
+        style = _Style("transposed", point_lanes, 4 if 4 * taps <= _UNROLLED_TAPS else 1, *axes)
 
     widest = max(_TILE_COLUMNS, _TILE_POINTS // shape[row_axis])
     columns = cut(column_axis, shape[column_axis], widest, point_lanes)
-    depth = _TILE_CHANNELS if style.channels == "outside" else channels + style.channel_width
+    depth = _TILE_CHANNELS if style.channels == "planes" else channels + style.channel_width
     cuts = (
         columns,
         cut(row_axis, shape[row_axis], max(1, _TILE_POINTS // columns.size)),
@@ -73,7 +78,7 @@ def sample(op: Sample, traits: Traits) -> Launch:
 def _sample(kernel: Kernel, op: Sample, style: _Style, cuts: tuple[Cut, ...]) -> None:
     tile = _Tile(kernel, op, style, cuts)
     tile.locate()
-    if style.channels == "outside":
+    if style.channels == "planes":
         with kernel.blocks(*tile.channels, style.channel_width) as first:
             tile.blend(first, first + style.channel_width)
     else:
@@ -96,26 +101,28 @@ class _Tile:
         op = self.op
         with self._points(self.style.point_lanes) as (position, slot):
             anchors = op.locate(self.sample, position, self.kernel.index_type)
-            offset = select(
-                op.is_interior(anchors), op.interior_offset(anchors), self.needs_padding
-            )
-            self.offsets.store(slot, offset)
+            offset = op.interior_offset(anchors)
+            self.offsets.store(slot, select(op.is_interior(anchors), offset, self.needs_padding))
             for anchor, firsts, fractions in zip(anchors, self.firsts, self.fractions, strict=True):
                 firsts.store(slot, anchor.first)
                 fractions.store(slot, anchor.fraction)
+            if self.style.channels == "pixel":
+                self._prefetch(0, offset, lane_step=1)
+            elif self.style.channels == "few":
+                for channel in range(op.source.shape[1]):
+                    self._prefetch(channel, offset, _PREFETCH_LANE_STEP)
 
     def blend(self, start: Expr, stop: Expr) -> None:
         kernel, op, style, sample = self.kernel, self.op, self.style, self.sample
-        with self._points(1 if style.channels == "lanes" else style.point_lanes) as (
-            position,
-            slot,
-        ):
+        lanes = 1 if style.channels == "lanes" else style.point_lanes
+        with self._points(lanes) as (position, slot):
             offset = self.offsets.load(slot)
             fractions = [buffer.load(slot) for buffer in self.fractions]
             with (
                 kernel.when(all_lanes(unequal(offset, self.needs_padding))),
                 self._channels(start, stop, style.channel_width) as channels,
             ):
+                self._look_ahead(channels, position, slot, offset)
                 for channel in channels:
                     element = op.interior_element(sample, channel, offset, fractions)
                     op.result.store((sample, channel, *position), element)
@@ -125,6 +132,31 @@ class _Tile:
                 with self._channels(start, stop, 1) as (channel,):
                     element = op.element(sample, channel, anchors)
                     op.result.store((sample, channel, *position), element)
+
+    def _look_ahead(
+        self, channels: Sequence[Expr], position: Sequence[Expr], slot: Expr, offset: Expr
+    ) -> None:
+        """With many channels, prefetch while blending. With few, `locate` has done so."""
+        op, style = self.op, self.style
+        if style.channels == "planes":
+            for channel in channels:
+                self._prefetch(channel + len(channels), offset, _PREFETCH_LANE_STEP)
+        elif style.channels in ("lanes", "transposed"):
+            # A row of a later point's taps is `taps` pixels long: cover it along with the channels.
+            later = self.offsets.load(slot + _LOOKAHEAD)
+            lane_step = _LOOKAHEAD // op.rule.taps if style.channels == "lanes" else 1
+            self._prefetch(channels[0] * op.rule.taps, later, lane_step)
+        if style.channels == "transposed":
+            for channel in channels:
+                offset = op.result.offset((self.sample, channel, *position))
+                op.result.buffer.prefetch(offset + 2 * _LOOKAHEAD, style.point_lanes)
+
+    def _prefetch(self, channel: Index, offset: Expr, lane_step: int) -> None:
+        """Ask for the first and the last row of taps: no hardware prefetcher follows a grid."""
+        source = self.op.source
+        for tap in sorted({0, self.op.rule.taps - 1}):
+            corner = (*[tap] * (len(self.op.lengths) - 1), 0)
+            source.buffer.prefetch(source.offset((self.sample, channel, *corner)) + offset, lane_step)
 
     @contextmanager
     def _points(self, lanes: int) -> Iterator[tuple[list[Expr], Expr]]:
@@ -136,7 +168,7 @@ class _Tile:
             yield position, (y - rows[0]) * self.pitch + x - columns[0]
 
     @contextmanager
-    def _channels(self, start: Expr, stop: Expr, unroll: int) -> Iterator[list[Index]]:
+    def _channels(self, start: Expr, stop: Expr, unroll: int) -> Iterator[list[Expr]]:
         if self.style.channels == "lanes":
             with self.kernel.lanes(start, stop, self.style.channel_width) as channel:
                 yield [channel]
