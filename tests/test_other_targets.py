@@ -9,12 +9,11 @@ import numpy as np
 import pytest
 
 import gridwarp as gw
-from gridwarp.api import dispatch, prepare
+from gridwarp.api import dispatch, matrices, prepare
 from gridwarp.backends import clike, cpu_device
 from gridwarp.backends.cpu import jit, pool, render
 from gridwarp.backends.cpu.target import Target, x86_target
 from gridwarp.backends.device import Constant, Device
-from gridwarp.ir.launch import Traits
 
 AARCH64 = Target("aarch64-unknown-linux-gnu", "generic", "+neon")
 ELF_MACHINES = {"x86_64": 62, "aarch64": 183, "cuda": 190}
@@ -81,7 +80,7 @@ def compiled_machines(call, device, monkeypatch):
     """The ELF machine numbers of the code that a call compiles."""
     monkeypatch.setattr(prepare, "open_device", lambda name: device)
     monkeypatch.setattr(dispatch, "_prepared", type(dispatch._prepared)())
-    monkeypatch.setattr("gridwarp.api.matrices._ON_HOST", None)  # No inverse is really computed.
+    monkeypatch.setattr(matrices, "_refuse_singular", lambda *_: None)  # Nothing is computed.
     call()
     assert all(code.startswith(b"\x7fELF") for code in device.kernels.values())
     return {int.from_bytes(code[18:20], "little") for code in device.kernels.values()}
@@ -105,7 +104,7 @@ def test_compiles_for_neon_and_avx512(name, machine, monkeypatch):
     linux_avx512 = Target("x86_64-unknown-linux-gnu", avx512.cpu, avx512.features)
     target = AARCH64 if machine == "aarch64" else linux_avx512
     device = CompileOnly(
-        Traits(is_gpu=False, vector_bytes=target.vector_bytes),
+        target.traits,
         lambda kernel: jit.compile_object(render.render(kernel, target), target),
     )
     assert compiled_machines(CALLS[name], device, monkeypatch) == {ELF_MACHINES[machine]}

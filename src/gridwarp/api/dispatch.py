@@ -36,8 +36,12 @@ _prepared = _PreparedCalls()
 def call(
     function: Function, options: tuple[Any, ...], inputs: Sequence[Any], out: Any, device: object
 ) -> Any:
+    """Every microsecond here is paid by every call."""
+    key: tuple[Any, ...] = (function, options, device)
+    addresses: list[int] = []
     try:
-        key, addresses = _inspect(function, options, inputs, out, device)
+        for array in inputs if out is None else (*inputs, out):
+            key += KINDS[type(array)].inspect(array, addresses)
         run = _prepared[key].run
     except (KeyError, TypeError):
         pass  # New shapes, a new type of array, or options that cannot be hashed.
@@ -46,33 +50,28 @@ def call(
     return _call_slowly(function, _freeze(options), inputs, out, device)
 
 
-def _inspect(
-    function: Function, options: tuple[Any, ...], inputs: Sequence[Any], out: Any, device: object
-) -> tuple[Hashable, list[int]]:
-    key, addresses = [function, options, device], []
-    for array in inputs if out is None else (*inputs, out):
-        layout, address = KINDS[type(array)].inspect(array)
-        key.append(layout)
-        addresses.append(address)
-    return tuple(key), addresses
-
-
 def _call_slowly(
     function: Function, options: tuple[Any, ...], originals: Sequence[Any], out: Any, device: object
 ) -> Any:
     named = zip(originals, function.names, strict=True)
     inputs = [adopt(array, name, is_input=True) for array, name in named]
     target = out if out is None else adopt(out, "out", is_input=False)
-    if device is not None and not isinstance(device, Hashable):
-        device = str(device)
-    key, addresses = _inspect(function, options, inputs, target, device)
+    arrays = inputs if out is None else [*inputs, target]
+    key: tuple[Any, ...] = (
+        function,
+        options,
+        device if isinstance(device, Hashable) else str(device),
+    )
+    addresses: list[int] = []
+    for array in arrays:
+        key += KINDS[type(array)].inspect(array, addresses)
     prepared = _prepared.get(key)
     if prepared is None:
         prepared = prepare(function, options, inputs, target, device)
         _prepared.add(key, prepared)
     result = prepared.run(addresses, target)
 
-    borrowed = [array for array in (*inputs, target) if isinstance(array, DLPackArray)]
+    borrowed = [array for array in arrays if isinstance(array, DLPackArray)]
     if borrowed and prepared.device != "cpu":
         cuda_device(prepared.device).hold_until_done(borrowed)
     if out is not None:

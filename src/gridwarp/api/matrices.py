@@ -1,9 +1,11 @@
 """The matrices of `warp`."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gridwarp.api.arrays.kind import ArrayInfo
 from gridwarp.api.dispatch import call
@@ -14,7 +16,7 @@ from gridwarp.ir.storage import Strided
 from gridwarp.ops.invert import Invert
 
 _SHAPES = {2: ((2, 3), (3, 3)), 3: ((3, 4), (4, 4))}
-_ON_HOST = (1, 0)  # DLPack's name for the CPU.
+_ON_HOST = 1  # DLPack's name for the CPU.
 
 
 def as_matrix(name: str, matrix: Any) -> Any:
@@ -51,15 +53,21 @@ def invert(matrix: Any) -> Any:
     which makes every point non-finite.
     """
     inverse = call(_INVERT, (), (matrix,), None, None)
-    if inverse.__dlpack_device__() == _ON_HOST:
-        values = inverse if isinstance(inverse, np.ndarray) else np.from_dlpack(inverse)
-        corners = values.ravel()[:: values.shape[-2] * values.shape[-1]].tolist()
-        for sample, corner in enumerate(corners):
-            if corner != corner:
-                rows = matrix[sample] if values.ndim == 3 else matrix
-                place = f" for sample {sample}" * (values.ndim == 3)
-                raise ValueError(f"matrix must be finite and not singular, got{place}:\n{rows}")
+    if isinstance(inverse, np.ndarray):
+        _refuse_singular(matrix, inverse)
+    elif inverse.__dlpack_device__()[0] == _ON_HOST:
+        _refuse_singular(matrix, np.from_dlpack(inverse))
     return inverse
+
+
+def _refuse_singular(matrix: Any, inverse: NDArray[Any]) -> None:
+    if inverse.ndim == 2:
+        if math.isnan(inverse.item(0)):
+            raise ValueError(f"matrix must be finite and not singular, got\n{matrix}")
+    elif (samples := np.flatnonzero(np.isnan(inverse[:, 0, 0]))).size:
+        raise ValueError(
+            f"matrix must be finite and not singular, got a bad one for samples {samples}"
+        )
 
 
 def _plan(arrays: dict[str, ArrayInfo]) -> Job:

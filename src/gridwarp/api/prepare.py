@@ -62,8 +62,7 @@ def prepare(
     allocate = kinds[-1].allocator(infos[-1])
 
     def run_into_new(addresses: list[int], out: None) -> Any:
-        result, address = allocate()
-        addresses.append(address)
+        result = allocate(addresses)
         launch(addresses, stream())
         return result
 
@@ -95,13 +94,15 @@ def _compile(
     program = Program(device.traits, len(tensors))
     schedule(job.build(tensors), program)
     runners = [device.prepare(launch) for launch in program.launches]
-    temporaries = [kind.allocator(ArrayInfo((n,), (1,), U8, target, CACHE_LINE)) for n in program.temporaries]
+    temporaries = [
+        kind.allocator(ArrayInfo((n,), (1,), U8, target, CACHE_LINE)) for n in program.temporaries
+    ]
 
     def run_all(addresses: list[int], stream: int) -> None:
-        held = [allocate() for allocate in temporaries]
-        addresses += [address for _, address in held]
+        held = [allocate(addresses) for allocate in temporaries]
         for runner in runners:
             runner(addresses, stream)
+        del held  # Only now may their memory be reused.
 
     tables = sum(table.nbytes for launch in program.launches for table in launch.constants)
     return transfer.around(run_all if len(runners) > 1 else runners[0]), tables

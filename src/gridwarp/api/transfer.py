@@ -37,7 +37,8 @@ class Transfer:
             if slot == result:
                 copies.append(device.allocator.allocate(math.prod(info.shape) * info.dtype.size))
             else:
-                copies.append(device.upload(np.ascontiguousarray(views[slot])).owner)
+                dense = np.ascontiguousarray(views[slot])
+                copies.append(device.allocator.allocate(dense.nbytes, dense.ctypes.data))
             addresses[slot] = copies[-1].address
         runner(addresses, stream)
         if result in views:

@@ -54,9 +54,7 @@ def warp(
         fill: What lies outside under "zeros": a number, or one a channel.
         layout, dtype, out, device: As in `resize`.
     """
-    function = _function(
-        flow is not None, coords is not None, matrix is not None, inverse is not None
-    )
+    function = _function(flow is None, coords is None, matrix is None, inverse is None)
     inputs = [x]
     if flow is not None or coords is not None:
         inputs.append(coords if flow is None else flow)
@@ -68,9 +66,9 @@ def warp(
 
 
 @cache
-def _function(*is_given: bool) -> Function:
+def _function(*is_missing: bool) -> Function:
     candidates = ("flow", "coords", "matrix", "inverse")
-    names = [name for name, given in zip(candidates, is_given, strict=True) if given]
+    names = [name for name, missing in zip(candidates, is_missing, strict=True) if not missing]
     if len(names) != 1 and names not in (["flow", "matrix"], ["flow", "inverse"]):
         raise ValueError(
             "warp needs one of matrix, inverse, flow and coords, or flow with one matrix, "

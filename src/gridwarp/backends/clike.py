@@ -148,13 +148,13 @@ class _SourceRenderer(Renderer):
                 self.bind(value, self.pinned(type_, self.variables[variable]))
             case Assign(variable, value):
                 self.emit(f"{self.variables[variable]} = {self.value(value)};")
-            case Loop(counter, start, stop, step, block):
-                name, type_ = f"i{self.number()}", self.dialect.types[counter.dtype]
-                first, end = self.value(start), self.value(stop)
-                with self.nested(is_loop=True) as body:
-                    self.bind(counter, Value(name, type_, self.depth))
-                    self.block(block)
-                header = f"for ({type_} {name} = {first}; {name} < {end}; {name} += {step})"
+            case Loop():
+                name, type_ = f"i{self.number()}", self.dialect.types[statement.counter.dtype]
+                first, end = self.value(statement.start), self.value(statement.stop)
+                body = self.loop_body(statement, name, type_)
+                header = (
+                    f"for ({type_} {name} = {first}; {name} < {end}; {name} += {statement.step})"
+                )
                 self.emit(*_braced(header, body))
             case Branch(condition, block, otherwise):
                 lines = []

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import NamedTuple
 
-from gridwarp.ir.expr import Expr, const, linear_form
+from gridwarp.ir.expr import Expr, const, linear_form, minimum
 from gridwarp.ir.kernel import (
     Block,
     Control,
     Kernel,
     Load,
+    Loop,
     Statement,
     Store,
 )
@@ -143,6 +144,15 @@ class Renderer(ABC):
         self.scopes.append(Scope(is_loop))
         yield self.scopes[-1].lines
         self.scopes.pop()
+
+    def loop_body(self, loop: Loop, counter: str, type_: str) -> list[str]:
+        with self.nested(is_loop=True) as lines:
+            raw = Expr("counter", loop.counter.dtype)
+            self.bind(raw, Value(counter, type_, self.depth))
+            limited = minimum(raw, loop.stop - loop.step) if loop.steps_back else raw
+            self.bind(loop.counter, self.value(limited))
+            self.block(loop.body)
+        return lines
 
     def block(self, block: Block) -> None:
         """Render statements. A run of loads happens at its first, and of stores at its last."""

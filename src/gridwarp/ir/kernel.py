@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from gridwarp.ir.dtypes import DType
-from gridwarp.ir.expr import Expr, Index, Operand, lift, minimum
+from gridwarp.ir.expr import Expr, Index, Operand, lift
 
 
 @dataclass(eq=False)
@@ -26,8 +26,8 @@ class Buffer:
     def load(self, index: Index, *, in_window: bool = False) -> Expr:
         """Read an element.
 
-        `in_window` promises that a whole vector read from the first lane's index stays inside the
-        buffer and holds every lane's element.
+        `in_window` promises that a whole vector read from the least of the lanes' indices stays
+        inside the buffer and holds every lane's element, and that the device `permutes`.
         """
         return self.kernel.load(self, lift(index, self.kernel.index_type), in_window)
 
@@ -97,6 +97,7 @@ class Loop:
     start: Expr
     stop: Expr
     step: int
+    steps_back: bool = False  # The counter is at most `stop - step`: see `Kernel.blocks`.
     body: Block = field(default_factory=list)
 
 
@@ -171,9 +172,12 @@ class Kernel:
         return value
 
     @contextmanager
-    def loop(self, start: Index, stop: Index, step: int = 1) -> Iterator[Expr]:
+    def loop(
+        self, start: Index, stop: Index, step: int = 1, *, steps_back: bool = False
+    ) -> Iterator[Expr]:
         counter = Expr("counter", self.index_type)
-        loop = Loop(counter, lift(start, self.index_type), lift(stop, self.index_type), step)
+        bounds = lift(start, self.index_type), lift(stop, self.index_type)
+        loop = Loop(counter, *bounds, step, steps_back)
         self.append(loop)
         with self._inside(loop.body):
             yield counter
@@ -183,14 +187,14 @@ class Kernel:
         """Loop over whole blocks of a range at least `size` long, giving each one's first index.
 
         The last block steps back to end at `stop` and so repeats some elements: the body must
-        give the same result when run twice. In return there is no tail loop and no masking.
+        give the same result when run twice. In return there is no masking.
         """
         start = lift(start, self.index_type)
         if stop - start is lift(size, self.index_type):
             yield start
             return
-        with self.loop(start, stop, size) as first:
-            yield first if size == 1 else minimum(first, stop - size)
+        with self.loop(start, stop, size, steps_back=size > 1) as first:
+            yield first
 
     @contextmanager
     def lanes(self, start: Index, stop: Index, width: int) -> Iterator[Expr]:

@@ -59,6 +59,7 @@ class Traits:
 
     is_gpu: bool
     vector_bytes: int  # The widest register on a CPU; the widest access of one thread on a GPU.
+    permutes: bool = False  # One instruction picks lanes of 32 bits by run-time indices.
 
 
 class Launch:
@@ -82,20 +83,19 @@ class Launch:
         self.pointers: list[Pointer] = []
         traits: list[Hashable] = []
         self._collect(arguments, traits)
-        is_wide = any(pointer.extent >= WIDE_INDEX_EXTENT for pointer in self.pointers)
-        self.index_type = I64 if is_wide else I32
+        reach = max(groups * threads, *(pointer.extent for pointer in self.pointers))
+        self.index_type = I64 if reach >= WIDE_INDEX_EXTENT else I32
         self.key = (body, threads, self.index_type, *traits)
 
     @property
     def constants(self) -> list[NDArray[Any]]:
         return [p.origin for p in self.pointers if not isinstance(p.origin, int)]
 
-    def pointer_picker(self, constants: list[int]) -> Callable[[list[int]], tuple[int, ...]]:
-        """From the addresses of a call's arrays to the kernel's, given those of the constants."""
-        from_end = iter(range(-len(constants), 0))
+    def pointer_picker(self) -> Callable[[list[int]], tuple[int, ...]]:
+        """From the addresses of a call's arrays and then of the `constants`, to the kernel's."""
+        from_end = iter(range(-len(self.constants), 0))
         origins = (pointer.origin for pointer in self.pointers)
-        pick = itemgetter(*(at if isinstance(at, int) else next(from_end) for at in origins))
-        return lambda addresses: pick(addresses + constants)
+        return itemgetter(*(at if isinstance(at, int) else next(from_end) for at in origins))
 
     def trace(self) -> Kernel:
         """Build the kernel, which serves every launch that has this one's `key`."""
@@ -129,7 +129,9 @@ def _symbolic(node: Any, kernel: Kernel) -> Any:
     if kind is Multiple:
         return kernel.add_scalar() * node.factor
     if kind is Pointer:
-        return kernel.add_buffer(node.dtype.carrier, writable=node.writable, pack=node.pack, streams=node.streams)
+        return kernel.add_buffer(
+            node.dtype.carrier, writable=node.writable, pack=node.pack, streams=node.streams
+        )
     if isinstance(node, tuple):
         return tuple.__new__(kind, [_symbolic(leaf, kernel) for leaf in node])
     return node

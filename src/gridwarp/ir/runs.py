@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from gridwarp.ir.expr import linear_form
+from gridwarp.ir.expr import Terms, linear_form
 from gridwarp.ir.kernel import Assign, Block, Load, Read, Store
 
 Access = TypeVar("Access", Load, Store)
@@ -23,6 +23,7 @@ def find_runs(block: Block, kind: type[Access]) -> dict[Access, list[Access]]:
     for statement in block:
         if isinstance(statement, kind):
             buffer = statement.buffer
+            terms: Terms
             terms, constant = linear_form(statement.index)
             epoch = epochs[buffer] + epochs[None] if buffer.writable else 0
             families[buffer, epoch, *terms.items()].append((constant, statement))

@@ -87,6 +87,11 @@ class Resize(NamedTuple):
         return self.rule.order[-1] == len(self.axes) - 2
 
     @property
+    def skips_columns(self) -> bool:
+        """Whether most input columns lie between the taps, so whole rows are not worth reading."""
+        return bool(self.source.shape[-1] > 2 * self.axes[-1].taps * self.result.shape[-1])
+
+    @property
     def work(self) -> int:
         """About how many taps separable passes read."""
         taps: int = sum(axis.taps for axis in self.axes)

@@ -65,6 +65,11 @@ class Sample(NamedTuple):
     def lengths(self) -> tuple[Size, ...]:
         return self.source.shape[2:]
 
+    @property
+    def taps(self) -> int:
+        """Taps of one point."""
+        return int(self.rule.taps ** len(self.lengths))
+
     def compute(
         self, kernel: Kernel, sample: Index, channels: Sequence[Index], position: Sequence[Index]
     ) -> None:

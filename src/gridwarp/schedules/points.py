@@ -41,7 +41,7 @@ def repack_source(op: Sample, program: Program) -> Copy | None:
     if source.shape[1] < _REPACKED_CHANNELS or is_channel_last(source) or not is_point_list(op):
         return None
     shape = source.shape if source.strides[0] else (1, *source.shape[1:])
-    if math.prod(op.result.shape) * op.rule.taps ** len(op.lengths) < math.prod(shape):
+    if math.prod(op.result.shape) * op.taps < math.prod(shape):
         return None
     order = (1, *reversed(range(2, len(shape))), 0)
     packed = program.temporary(source.dtype, shape, order).specialised(1)

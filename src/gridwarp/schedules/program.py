@@ -22,4 +22,6 @@ class Program:
         """A dense tensor that lasts for one call, with axes listed from the fastest."""
         slot = self.arrays + len(self.temporaries)
         self.temporaries.append(math.prod(shape) * dtype.size)
-        return strided(slot, dtype, shape, dense_strides(shape, order), alignment=CACHE_LINE, writable=True)
+        return strided(
+            slot, dtype, shape, dense_strides(shape, order), alignment=CACHE_LINE, writable=True
+        )

@@ -62,7 +62,7 @@ class Cut(NamedTuple):
     extent: Size
     size: Size
     least: Fixed
-    count: Radix
+    tiles: Radix
 
 
 def cut(axis: int, extent: int, size: int, least: int = 1) -> Cut:
@@ -77,7 +77,7 @@ def cut(axis: int, extent: int, size: int, least: int = 1) -> Cut:
 
 
 def tile_count(cuts: Sequence[Cut]) -> int:
-    return math.prod(int(each.count.base) for each in cuts)
+    return math.prod(int(each.tiles.base) for each in cuts)
 
 
 def tile_bounds(kernel: Kernel, cuts: Sequence[Cut]) -> list[tuple[Expr, Expr]]:
@@ -88,7 +88,7 @@ def tile_bounds(kernel: Kernel, cuts: Sequence[Cut]) -> list[tuple[Expr, Expr]]:
     bounds = {}
     number = kernel.group
     for each in cuts:
-        number, digit = each.count.split(number)
+        number, digit = each.tiles.split(number)
         start = digit * each.size
         if each.least > 1:
             start = minimum(start, each.extent - each.least)

@@ -1,7 +1,7 @@
 """CuPy arrays. This module is imported only once a caller has passed one."""
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import cupy
@@ -10,6 +10,7 @@ from gridwarp.api.arrays.kind import (
     Allocate,
     ArrayInfo,
     ArrayKind,
+    Key,
     alignment_of,
     storable,
 )
@@ -18,10 +19,10 @@ from gridwarp.ir.launch import CACHE_LINE
 
 
 class CupyKind(ArrayKind):
-    def inspect(self, array: Any) -> tuple[Hashable, int]:
+    def inspect(self, array: Any, addresses: list[int]) -> Key:
         data = array.data
-        layout = (array.shape, array.strides, array.dtype, data.ptr % CACHE_LINE)
-        return (layout, data.device_id), data.ptr
+        addresses.append(data.ptr)
+        return array.shape, array.strides, array.dtype, data.device_id, data.ptr % CACHE_LINE
 
     def describe(self, array: Any, name: str) -> ArrayInfo:
         dtype, data = storable(type_name(array.dtype), name), array.data
@@ -36,10 +37,11 @@ class CupyKind(ArrayKind):
         strides = tuple(stride * dtype.itemsize for stride in info.strides)
         size = math.prod(shape) * dtype.itemsize
 
-        def allocate() -> tuple[Any, int]:
+        def allocate(addresses: list[int]) -> Any:
             with cupy.cuda.Device(ordinal):
                 memory = cupy.cuda.alloc(size)
-                return cupy.ndarray(shape, dtype, memory, strides), memory.ptr
+                addresses.append(memory.ptr)
+                return cupy.ndarray(shape, dtype, memory, strides)
 
         return allocate
 

@@ -2,10 +2,9 @@
 
 import ctypes
 import sys
-from collections.abc import Hashable
 from typing import Any
 
-from gridwarp.api.arrays.kind import Allocate, ArrayInfo, ArrayKind, alignment_of, storable
+from gridwarp.api.arrays.kind import Allocate, ArrayInfo, ArrayKind, Key, alignment_of, storable
 from gridwarp.api.arrays.numpy_kind import NumpyKind
 from gridwarp.api.arrays.views import address_view
 from gridwarp.backends import cuda_device
@@ -114,8 +113,9 @@ def hand_over(result: DLPackArray, original: Any) -> Any:
 
 
 class DLPackKind(ArrayKind):
-    def inspect(self, array: DLPackArray) -> tuple[Hashable, int]:
-        return array.info, array.address
+    def inspect(self, array: DLPackArray, addresses: list[int]) -> Key:
+        addresses.append(array.address)
+        return (array.info,)
 
     def describe(self, array: DLPackArray, name: str) -> ArrayInfo:
         return array.info
@@ -125,12 +125,13 @@ class DLPackKind(ArrayKind):
 
         on_host = NumpyKind().allocator(ArrayInfo((size,), (1,), U8, "cpu", info.alignment))
 
-        def allocate() -> tuple[Any, int]:
+        def allocate(addresses: list[int]) -> Any:
             if info.device == "cpu":
-                host, address = on_host()
-                return DLPackArray(info, address, host), address
-            memory = cuda_device(info.device).allocator.allocate(size)
-            return DLPackArray(info, memory.address, memory), memory.address
+                memory = on_host(addresses)
+            else:
+                memory = cuda_device(info.device).allocator.allocate(size)
+                addresses.append(memory.address)
+            return DLPackArray(info, addresses[-1], memory)
 
         return allocate
 

@@ -7,8 +7,10 @@ from typing import Any, NamedTuple, TypeAlias
 from gridwarp.ir.dtypes import STORABLE, DType
 from gridwarp.ir.launch import CACHE_LINE
 
-# Makes an uninitialised array, and gives it with its address.
-Allocate: TypeAlias = Callable[[], tuple[Any, int]]
+Key: TypeAlias = tuple[Hashable, ...]
+
+# Makes an uninitialised array, and appends its address to the list.
+Allocate: TypeAlias = Callable[[list[int]], Any]
 
 
 class ArrayInfo(NamedTuple):
@@ -28,8 +30,8 @@ class ArrayInfo(NamedTuple):
 
 class ArrayKind(ABC):
     @abstractmethod
-    def inspect(self, array: Any) -> tuple[Hashable, int]:
-        """A key that decides all that `describe` says, and the first element's address.
+    def inspect(self, array: Any, addresses: list[int]) -> Key:
+        """Append the first element's address, and return what decides all that `describe` says.
 
         This runs on every call, so it is as quick as can be.
         """

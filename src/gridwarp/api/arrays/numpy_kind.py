@@ -1,7 +1,6 @@
 """NumPy arrays."""
 
 import ctypes
-from collections.abc import Hashable
 from functools import cache
 from typing import Any
 
@@ -12,6 +11,7 @@ from gridwarp.api.arrays.kind import (
     Allocate,
     ArrayInfo,
     ArrayKind,
+    Key,
     alignment_of,
     storable,
 )
@@ -49,9 +49,10 @@ def type_name(dtype: np.dtype[Any]) -> str:
 
 
 class NumpyKind(ArrayKind):
-    def inspect(self, array: NDArray[Any]) -> tuple[Hashable, int]:
+    def inspect(self, array: NDArray[Any], addresses: list[int]) -> Key:
         address = _word_at(id(array) + _DATA_FIELD).value
-        return (array.shape, array.strides, array.dtype, address % CACHE_LINE), address
+        addresses.append(address)
+        return array.shape, array.strides, array.dtype, address % CACHE_LINE
 
     def describe(self, array: NDArray[Any], name: str) -> ArrayInfo:
         dtype = storable(type_name(array.dtype), name)
@@ -66,14 +67,16 @@ class NumpyKind(ArrayKind):
 
         size = info.byte_range[1]
 
-        def allocate() -> tuple[Any, int]:
+        def allocate(addresses: list[int]) -> Any:
             array = np.ndarray(shape, dtype, None, 0, strides)
-            return array, _word_at(id(array) + _DATA_FIELD).value
+            addresses.append(_word_at(id(array) + _DATA_FIELD).value)
+            return array
 
-        def allocate_aligned() -> tuple[Any, int]:
+        def allocate_aligned(addresses: list[int]) -> Any:
             memory = np.empty(size + CACHE_LINE, np.uint8)
             gap = -address_of(memory) % CACHE_LINE
-            return np.ndarray(shape, dtype, memory, gap, strides), address_of(memory) + gap
+            addresses.append(address_of(memory) + gap)
+            return np.ndarray(shape, dtype, memory, gap, strides)
 
         return allocate_aligned if info.alignment == CACHE_LINE else allocate
 

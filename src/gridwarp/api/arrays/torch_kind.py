@@ -1,8 +1,8 @@
 """PyTorch tensors. This module is imported only once a caller has passed one."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -10,6 +10,7 @@ from gridwarp.api.arrays.kind import (
     Allocate,
     ArrayInfo,
     ArrayKind,
+    Key,
     alignment_of,
     storable,
 )
@@ -17,14 +18,21 @@ from gridwarp.ir.launch import CACHE_LINE
 
 
 class TorchKind(ArrayKind):
-    def inspect(self, array: torch.Tensor) -> tuple[Hashable, int]:
+    def inspect(self, array: torch.Tensor, addresses: list[int]) -> Key:
         try:
             address, strides = array.data_ptr(), array.stride()
         except RuntimeError:
-            return None, 0  # `describe` refuses it.
-        needs_gradient = array.requires_grad and torch.is_grad_enabled()
-        layout = (array.shape, strides, array.dtype, address % CACHE_LINE if address else None)
-        return (layout, array.device, needs_gradient, array.is_neg()), address
+            return (None,)  # `describe` refuses it.
+        addresses.append(address)
+        return (
+            array.shape,
+            strides,
+            array.dtype,
+            array.device,
+            address % CACHE_LINE if address else None,
+            array.requires_grad and torch.is_grad_enabled(),
+            array.is_neg(),
+        )
 
     def describe(self, array: torch.Tensor, name: str) -> ArrayInfo:
         if array.requires_grad and torch.is_grad_enabled():
@@ -35,22 +43,26 @@ class TorchKind(ArrayKind):
         device = str(array.device) if array.is_cuda else array.device.type
         if not (array.is_cpu or array.is_cuda):
             raise ValueError(f"{name} must be on the CPU or a CUDA device, got {device}")
-        key, address = self.inspect(array)
-        if key is None or array.is_neg() or (address == 0 and array.numel() > 0):
+        addresses: list[int] = []
+        self.inspect(array, addresses)
+        if not addresses or array.is_neg() or (addresses == [0] and array.numel() > 0):
             raise TypeError(
                 f"{name} must be a dense tensor that holds its values, got a sparse, nested, fake, "
                 "batched or lazily negated one"
             )
         dtype = storable(str(array.dtype).removeprefix("torch."), name)
-        return ArrayInfo(tuple(array.shape), array.stride(), dtype, device, alignment_of(address))
+        return ArrayInfo(
+            tuple(array.shape), array.stride(), dtype, device, alignment_of(*addresses)
+        )
 
     def allocator(self, info: ArrayInfo) -> Allocate:
-        shape, strides, empty = info.shape, info.strides, torch.empty_strided
-        dtype, device = getattr(torch, info.dtype.name), torch.device(info.device)
+        arguments = (info.shape, info.strides, getattr(torch, info.dtype.name))
+        empty = _empty_strided(info.device)
 
-        def allocate() -> tuple[Any, int]:
-            array = empty(shape, strides, dtype=dtype, device=device)
-            return array, array.data_ptr()
+        def allocate(addresses: list[int]) -> Any:
+            array = empty(*arguments)
+            addresses.append(array.data_ptr())
+            return array
 
         return allocate
 
@@ -60,3 +72,15 @@ class TorchKind(ArrayKind):
 
     def before_write(self, array: torch.Tensor) -> None:
         torch.autograd.graph.increment_version(array)
+
+
+def _empty_strided(device: str) -> Callable[..., torch.Tensor]:
+    """The allocators of torch.compile's own launchers take half the time of the public one."""
+    guards: Any = torch._C._dynamo.guards
+    if device == "cpu":
+        return cast(Callable[..., torch.Tensor], guards._empty_strided_cpu)
+    if torch.cuda.device_count() == 1:  # It knows only the current device.
+        return cast(Callable[..., torch.Tensor], guards._empty_strided_cuda)
+    return lambda shape, strides, dtype: torch.empty_strided(
+        shape, strides, dtype=dtype, device=device
+    )

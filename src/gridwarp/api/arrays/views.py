@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from gridwarp.api.arrays.kind import ArrayInfo
 
-_MOST_OVERLAP_WORK = 100_000
+_MOST_OVERLAP_WORK: Any = 100_000
 
 
 def address_view(info: ArrayInfo, address: int, owner: object = None) -> NDArray[Any]:

@@ -13,7 +13,7 @@ from gridwarp.backends.cpu.target import host_target
 from gridwarp.backends.cpu.threads import available_cpus
 from gridwarp.backends.device import Constant, Device, Runner
 from gridwarp.ir.kernel import Kernel
-from gridwarp.ir.launch import Launch, Traits
+from gridwarp.ir.launch import Launch
 
 # Elements read, below which waking another thread costs more than it saves.
 _WORK_A_THREAD = 1 << 16
@@ -27,8 +27,7 @@ class _Compiled(NamedTuple):
 class CpuDevice(Device[_Compiled]):
     def __init__(self) -> None:
         self.target = host_target()
-        traits = Traits(is_gpu=False, vector_bytes=self.target.vector_bytes)
-        super().__init__("cpu", traits)
+        super().__init__("cpu", self.target.traits)
         self.pool = Pool(self.target, available_cpus())
 
     def describe(self) -> str:
@@ -50,11 +49,11 @@ class CpuDevice(Device[_Compiled]):
         fields = (compiled.address, launch.groups, compiled.scratch_bytes, threads, *launch.scalars)
         block = struct.pack(f"{len(fields)}q", *fields)
         pack = struct.Struct(f"{len(launch.pointers)}Q").pack
-        pick = launch.pointer_picker([constant.address for constant in constants])
+        pick, tables = launch.pointer_picker(), [constant.address for constant in constants]
         run, pool = self.pool.run, self.pool.state
 
         def runner(addresses: list[int], stream: int, _held: object = constants) -> None:
-            if run(pool, block, pack(*pick(addresses))):
+            if run(pool, block, pack(*pick(addresses + tables))):
                 raise MemoryError(f"no memory for {compiled.scratch_bytes} bytes of scratch")
 
         return runner

@@ -61,6 +61,5 @@ def _engine() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     engine = llvm.create_lljit_compiler(suppress_errors=True)
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
-    engine.close = lambda: None
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))  # It owns the code, so it stays too.
     return engine

@@ -55,7 +55,7 @@ class Memory:
             total = count * address.lanes
             whole = self._read(address.base, llvm_type(address.dtype, total))
             return [self.vectors.shuffle(whole, None, range(i, total, count)) for i in range(count)]
-        if run[0].in_window and self.vectors.target.permutes and address.dtype.size == 4:
+        if run[0].in_window:
             return self._load_window(address, count)
         return self._gather(address, count)
 
@@ -66,7 +66,9 @@ class Memory:
         values = [self.vectors.splat(self.out.value(store.value), lanes) for store in run]
         if address.step == count == 1 and run[0].buffer.streams:
             alignment = min(lanes * dtype.size, CACHE_LINE)
-            self.out.emit(f"store {typed(*values, address.base)}, align {alignment}, !nontemporal !0")
+            self.out.emit(
+                f"store {typed(*values, address.base)}, align {alignment}, !nontemporal !0"
+            )
         elif address.step in (0, 1):
             for i, value in enumerate(values):
                 self._write(self._advance(address.base, dtype, i), value)
@@ -137,8 +139,12 @@ class Memory:
     def _load_window(self, address: Address, count: int) -> list[Value]:
         vectors, lanes = self.vectors, address.lanes
         offsets = self.out.value(address.varying)
-        first = self._lane_offsets(address)[0]
-        origin = vectors.splat(vectors.convert("trunc", first, split_type(offsets.type)[0]), lanes)
+        scalar = split_type(offsets.type)[0]
+        if address.varying in self._scalar_lanes:
+            least = self._scalar_lanes[address.varying][0]  # A table's entries never decrease.
+        else:
+            least = vectors.call(f"llvm.vector.reduce.smin.v{lanes}{scalar}", scalar, [offsets])
+        first, origin = self._scaled(least, 1), vectors.splat(least, lanes)
         picks = self.out.pure(offsets.type, f"sub {typed(offsets)}, {origin}", [offsets, origin])
         start = self._advance(address.base, address.dtype, first)
         type_ = llvm_type(address.dtype, lanes)

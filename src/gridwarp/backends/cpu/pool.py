@@ -14,7 +14,7 @@ from gridwarp.backends.cpu.target import Target
 MOST_THREADS = 256
 
 _IDLE, _POSTED, _WORKING, _ASLEEP = range(4)
-_SPINS = 2000  # About 50 microseconds.
+_SPINS = 3000  # Under 0.2 ms.
 _CHUNKS_A_THREAD = 16
 
 _RUNTIME = (

@@ -4,6 +4,7 @@ A kernel becomes `kernel(scalars, pointers, scratch, first, last)`, which runs a
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gridwarp.backends.cpu.memory import Memory
 from gridwarp.backends.cpu.target import Target
@@ -27,6 +28,7 @@ from gridwarp.ir.kernel import (
 )
 
 ENTRY = "kernel"
+_MOST_PEELED_ACCESSES = 12
 
 # An operation's instruction for floats, for signed integers, and for other integers.
 _INSTRUCTIONS = {
@@ -86,7 +88,7 @@ class _LlvmRenderer(Renderer):
         first, last = Expr("first", kernel.index_type), Expr("last", kernel.index_type)
         for bound in (first, last):
             self.bind(bound, self.vectors.convert("trunc", Value(f"%{bound.op}", "i64"), index))
-        self._loop(Loop(kernel.group, first, last, 1, kernel.body))
+        self._loop(Loop(kernel.group, first, last, 1, body=kernel.body))
         if any(buffer.streams for buffer in kernel.buffers):
             self.emit("fence seq_cst")  # Streamed stores are not otherwise ordered.
         return "\n".join(
@@ -177,6 +179,8 @@ class _LlvmRenderer(Renderer):
     def _instruction(self, op: str, dtype: DType, a: Value, b: Value) -> Value:
         column = {"float": 0, "signed": 1}.get(dtype.kind, 2)
         instruction = _INSTRUCTIONS[op][column]
+        if dtype.kind == "signed" and op in ("add", "mul") and split_type(a.type)[1] == 1:
+            instruction += " nsw"  # Lets LLVM step pointers through a loop instead of indices.
         type_ = vector_of("i1", split_type(a.type)[1]) if "cmp" in instruction else a.type
         return self.pure(type_, f"{instruction} {typed(a)}, {b}", [a, b])
 
@@ -198,11 +202,13 @@ class _LlvmRenderer(Renderer):
         return self.vectors.call(f"llvm.{name}.{suffix}", type_, args)
 
     def _loop(self, loop: Loop) -> None:
+        is_simple = all(isinstance(statement, Load | Store) for statement in loop.body)
+        if loop.steps_back and is_simple and len(loop.body) <= _MOST_PEELED_ACCESSES:
+            self._peeled_loop(loop)
+            return
         start, stop = self.value(loop.start), self.value(loop.stop)
         name, type_ = f"loop{self.number()}", start.type
-        with self.nested(is_loop=True) as body:
-            self.bind(loop.counter, Value(f"%{name}.i", type_, self.depth))
-            self.block(loop.body)
+        body = self.loop_body(loop, f"%{name}.i", type_)
         self.emit(
             f"%{name}.runs = icmp slt {typed(start)}, {stop}",
             f"br i1 %{name}.runs, label %{name}.enter, label %{name}.end",
@@ -215,6 +221,15 @@ class _LlvmRenderer(Renderer):
             f"br i1 %{name}.again, label %{name}, label %{name}.end",
             f"{name}.end:",
         )
+
+    def _peeled_loop(self, loop: Loop) -> None:
+        """Give the last block a body of its own, so that the others need not check for it."""
+        last = loop.stop - loop.step
+        self._loop(replace(loop, stop=last, steps_back=False))
+        with self.nested(is_loop=False) as lines:
+            self.bind(loop.counter, self.value(last)._replace(depth=self.depth))
+            self.block(loop.body)
+        self.emit(*lines)
 
     def _branch(self, branch: Branch) -> None:
         name = f"branch{self.number()}"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import llvmlite.binding as llvm
 
 from gridwarp.errors import check_choice
+from gridwarp.ir.launch import Traits
 
 # Instruction sets that GRIDWARP_CPU_TARGET may limit an x86 processor to.
 _X86_LEVELS = {
@@ -42,9 +43,8 @@ class Target:
         return self.has("f16c") or not self.is_x86
 
     @property
-    def permutes(self) -> bool:
-        """Whether one instruction picks a vector's lanes by indices known only at run time."""
-        return self.has("avx2")
+    def traits(self) -> Traits:
+        return Traits(is_gpu=False, vector_bytes=self.vector_bytes, permutes=self.has("avx2"))
 
 
 def x86_target(level: str) -> Target:

@@ -110,7 +110,7 @@ class Vectors:
         return self.shuffle(low, high, range(2 * split_type(low.type)[1]))
 
     def shuffle_quads(self, a: Value, b: Value, picks: Sequence[int]) -> Value:
-        """The same shuffle in each group of four lanes, where 0 to 3 pick from `a`, 4 to 7 from `b`."""
+        """One shuffle in each group of four lanes: 0 to 3 pick from `a`, 4 to 7 from `b`."""
         lanes = split_type(a.type)[1]
         spread = [pick % 4 + pick // 4 * lanes for pick in picks]
         return self.shuffle(a, b, [quad + pick for quad in range(0, lanes, 4) for pick in spread])

@@ -21,7 +21,8 @@ from gridwarp.ir.launch import Launch, Traits
 
 TRAITS = Traits(is_gpu=True, vector_bytes=16)
 
-_PARAMETERS_AT, _PARAMETERS_SIZE_AT = 1, 2  # Keys of cuLaunchKernel's `extra` list.
+_CONFIG_BYTES = 56
+_BUFFER_KEY, _SIZE_KEY = 1, 2  # Keys of a launch's `extra` list.
 
 
 def device_descriptions() -> list[str]:
@@ -44,6 +45,9 @@ class CudaDevice(Device[Any]):
         self._captured: dict[int, object] = {}
         self._borrowed: list[tuple[Any, object]] = []
         self._borrowed_lock = threading.Lock()
+        # Called through ctypes, since converting a launch's arguments would cost microseconds.
+        address = checked(driver.cuGetProcAddress(b"cuLaunchKernelEx", 13000, 0))
+        self._launch = ctypes.CFUNCTYPE(ctypes.c_int)(int(address))
         self.allocator = Allocator(handle, self._context)
 
     def describe(self) -> str:
@@ -73,7 +77,7 @@ class CudaDevice(Device[Any]):
         """Note that a launch reads gridwarp's own memory, which a captured graph needs for good."""
         if stream and driver.cuStreamIsCapturing(stream)[1]:
             self._captured[id(memory)] = memory
-        else:
+        elif self.allocator.has_waste:
             self.allocator.release_retired()
 
     def order_after_default_stream(self, stream: int) -> None:
@@ -93,31 +97,31 @@ class CudaDevice(Device[Any]):
             self._borrowed.append((event, owner))
 
     def bind(self, launch: Launch, compiled: Any, constants: Sequence[Constant]) -> Runner:
-        pointers = struct.Struct(f"{len(launch.pointers)}Q")
+        # One block holds a CUlaunchConfig and then the parameters, so that a call writes the
+        # stream and the pointers at once, and passes four ready-made arguments.
+        geometry = struct.pack("7I4x", launch.groups, 1, 1, launch.threads, 1, 1, 0)
+        changing = struct.Struct(f"Q16x{len(launch.pointers)}Q")
         code = "i" if launch.index_type.bits == 32 else "q"
-        data = bytes(pointers.size) + struct.pack(f"{len(launch.scalars)}{code}", *launch.scalars)
-        parameters = ctypes.create_string_buffer(data)
-        size = ctypes.c_size_t(len(data))
-        extra = (ctypes.c_void_p * 5)(
-            _PARAMETERS_AT,
-            ctypes.addressof(parameters),
-            _PARAMETERS_SIZE_AT,
-            ctypes.addressof(size),
-        )
-        geometry = (compiled, launch.groups, 1, 1, launch.threads, 1, 1, 0)
-        extra_at = ctypes.addressof(extra)
-        pick = launch.pointer_picker([constant.address for constant in constants])
-        lock = threading.Lock()  # The driver reads the parameters without the GIL.
-        start, write = driver.cuLaunchKernel, pointers.pack_into
+        scalars = struct.pack(f"{len(launch.scalars)}{code}", *launch.scalars)
+        data = geometry + bytes(changing.size) + scalars
+        block = ctypes.create_string_buffer(data)
+        size = ctypes.c_size_t(len(data) - _CONFIG_BYTES)
+        parameters = ctypes.addressof(block) + _CONFIG_BYTES
+        extra = (ctypes.c_void_p * 5)(_BUFFER_KEY, parameters, _SIZE_KEY, ctypes.addressof(size))
+        function = ctypes.c_void_p(int(compiled))
+        pick, tables = launch.pointer_picker(), [constant.address for constant in constants]
+        lock = threading.Lock()  # The driver reads the block without the GIL.
+        start, write, stream_at = self._launch, changing.pack_into, len(geometry)
+        allocator = self.allocator
 
-        def runner(addresses: list[int], stream: int, _held: object = (size, extra)) -> None:
+        def runner(addresses: list[int], stream: int, _held: object = size) -> None:
             with lock:
-                write(parameters, 0, *pick(addresses))
-                if start(*geometry, stream, 0, extra_at)[0]:
+                write(block, stream_at, stream, *pick(addresses + tables))
+                if start(block, function, None, extra):
                     # The usual cause is that this thread's context is another, or none.
                     with using(self._context):
-                        checked(start(*geometry, stream, 0, extra_at))
-            if constants:
+                        checked((driver.CUresult(start(block, function, None, extra)),))
+            if tables and (stream or allocator.has_waste):
                 self.after_launch(stream, constants)
 
         return runner

@@ -27,6 +27,7 @@ class Allocator:
         self._lock = threading.RLock()
         self._retired: list[int] = []
         self._retired_bytes = 0
+        self.has_waste = False  # Enough has been dropped to be worth releasing.
         properties = driver.CUmemPoolProps()
         properties.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
         properties.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
@@ -52,11 +53,10 @@ class Allocator:
         return allocation
 
     def release_retired(self) -> None:
-        """Free dropped allocations once they add up. Not while a graph is being captured."""
-        if self._retired_bytes < _RETIRED_BYTES:
-            return
+        """Free the dropped allocations. Not while a graph is being captured."""
         with self._lock, using(self._context):
             retired, self._retired, self._retired_bytes = self._retired, [], 0
+            self.has_waste = False
             checked(driver.cuCtxRecordEvent(self._context, self._event))
             checked(driver.cuStreamWaitEvent(self._freeing, self._event, 0))
             for address in retired:
@@ -66,3 +66,4 @@ class Allocator:
         with self._lock:
             self._retired.append(address)
             self._retired_bytes += size
+            self.has_waste = self._retired_bytes >= _RETIRED_BYTES

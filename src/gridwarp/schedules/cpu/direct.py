@@ -7,7 +7,7 @@ from gridwarp.ir.kernel import Kernel
 from gridwarp.ir.launch import Fixed, Launch, Traits
 from gridwarp.ops.copy import Copy
 from gridwarp.ops.resize import Resize
-from gridwarp.schedules.cpu.lanes import lanes_for
+from gridwarp.schedules.cpu.lanes import lanes_for, streamed, unrolled_lanes_for
 from gridwarp.schedules.tiles import Cut, cut, is_channel_last, tile_bounds, tile_count
 
 _TILE_ELEMENTS = 8192
@@ -30,7 +30,10 @@ def direct(op: Copy | Resize, traits: Traits, work: int, *, transposes: bool = F
     is_small = isinstance(channels, Fixed)
     if is_channel_last(op.result) and not is_small:
         columns = _TRANSPOSED_COLUMNS if transposes and width >= _TRANSPOSED_COLUMNS else 1
-        style = _Style(True, lanes_for(channels, traits), columns)
+        lanes = (lanes_for if transposes else unrolled_lanes_for)(channels, traits)
+        style = _Style(True, lanes, columns)
+        if not transposes:
+            op = op._replace(result=streamed(op.result, lanes))
         depth, least = channels, columns
     else:
         style = _Style(False, lanes_for(width, traits), 1)

@@ -1,7 +1,8 @@
 """Choosing how many lanes a loop has, and how its vectors are stored."""
 
-from gridwarp.ir.launch import CACHE_LINE, Traits
+from gridwarp.ir.launch import CACHE_LINE, Fixed, Traits
 from gridwarp.ir.storage import Strided
+from gridwarp.schedules.tiles import is_channel_last
 
 _UNROLLED_VECTORS = 4
 _STREAMED_BYTES = 16 << 20  # A result this large would push itself out of the cache.
@@ -19,14 +20,21 @@ def unrolled_lanes_for(extent: int, traits: Traits) -> int:
     return lanes if extent >= 2 * lanes else lanes_for(extent, traits)
 
 
-def streamed(result: Strided, axis: int, lanes: int) -> Strided:
-    """Write a large result past the cache, if vectors along `axis` fill whole cache lines.
+def streamed(result: Strided, lanes: int) -> Strided:
+    """Write a large result past the cache, if its vectors fill whole cache lines.
 
-    That spares reading each line before it is overwritten.
+    That spares reading each line before it is overwritten. The lanes must run along the channels
+    if there are many and they are interleaved, and otherwise along whole rows.
     """
     size = result.dtype.size
+    if result.buffer.extent * size < _STREAMED_BYTES or lanes * size < 16:
+        return result
+    view, axis = result, len(result.shape) - 1
+    if is_channel_last(result):
+        axis = 1
+        batch, channels, *planes, width = result.shape
+        if isinstance(channels, Fixed) and result.strides[-1] == channels:
+            shape = (batch, channels * width, *planes)
+            view = result._replace(shape=shape, strides=result.strides[:-1])
     line = CACHE_LINE // size
-    is_large = result.buffer.extent * size >= _STREAMED_BYTES
-    if is_large and lanes * size >= 16 and result.widest_pack(axis, line) == line:
-        return result.streamed()
-    return result
+    return result.streamed() if view.widest_pack(axis, line) == line else result

@@ -48,7 +48,7 @@ class _Style:
 def sample(op: Sample, traits: Traits) -> Launch:
     shape = op.result.shape
     column_axis, row_axis, *plane_axes = position_axes(op.result)
-    channels, taps = shape[1], op.rule.taps ** len(op.lengths)
+    channels, taps = shape[1], op.taps
     point_lanes = lanes_for(shape[column_axis], traits)
     axes = (column_axis - 2, row_axis - 2)
     if isinstance(channels, Fixed):
@@ -156,7 +156,9 @@ class _Tile:
         source = self.op.source
         for tap in sorted({0, self.op.rule.taps - 1}):
             corner = (*[tap] * (len(self.op.lengths) - 1), 0)
-            source.buffer.prefetch(source.offset((self.sample, channel, *corner)) + offset, lane_step)
+            source.buffer.prefetch(
+                source.offset((self.sample, channel, *corner)) + offset, lane_step
+            )
 
     @contextmanager
     def _points(self, lanes: int) -> Iterator[tuple[list[Expr], Expr]]:

@@ -22,4 +22,4 @@ def copy(op: Copy, traits: Traits) -> Launch:
     read_axis, written_axis = op.source.memory_order()[0], op.result.memory_order()[0]
     op = Copy(op.source.packed(read_axis, min(most, 4)), op.result.packed(written_axis, most))
     box = {read_axis: op.source.buffer.pack, written_axis: op.result.buffer.pack}
-    return boxes(op.result.shape, op.result.memory_order(), box).launch(direct, op)
+    return boxes(op.result.shape, op.result.memory_order(), box, aligned=box).launch(direct, op)

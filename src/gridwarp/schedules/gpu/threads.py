@@ -1,7 +1,7 @@
 """Giving each thread a small box of a tensor."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -50,11 +50,13 @@ def boxes(
     shape: Sequence[int],
     order: Sequence[int],
     box: Mapping[int, int],
+    aligned: Collection[int],
     patch: Mapping[int, int] | None = None,
 ) -> Boxes:
     """Cut `shape` into boxes, taken along the axes in `order`, from the fastest.
 
-    Neighbouring threads first cover a `patch` of so many boxes along some axes.
+    Along the `aligned` axes, boxes that divide the extent are known to start at multiples of their
+    size. Neighbouring threads first cover a `patch` of so many boxes along some axes.
     """
     patch = patch or {}
     sizes = [Fixed(box.get(axis, 1)) for axis in range(len(shape))]
@@ -64,8 +66,8 @@ def boxes(
         is_known = isinstance(shape[axis], Fixed)
         digits.append((Fixed(axis), radix(Fixed(count) if is_known else count)))
     extents = tuple(
-        extent if isinstance(extent, Fixed) or extent % size else Multiple(extent, size)
-        for extent, size in zip(shape, sizes, strict=True)
+        Multiple(extent, size) if axis in aligned and extent % size == 0 else extent
+        for axis, (extent, size) in enumerate(zip(shape, sizes, strict=True))
     )
     threads = math.prod(int(base.base) for _, base in digits)
     return Boxes(tuple(digits), tuple(sizes), extents, threads)

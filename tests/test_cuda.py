@@ -1,0 +1,117 @@
+"""Streams, graphs, threads and transfers on a real GPU."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_array_equal
+
+import gridwarp as gw
+from gridwarp.api import dispatch
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+
+LONG_WAIT = 2_000_000_000  # Cycles: about a second.
+SHIFT = [[1, 0, 1], [0, 1, 0]]
+
+
+def doubled(x):
+    return x.repeat_interleave(2, -1).repeat_interleave(2, -2)
+
+
+@pytest.mark.parametrize("side_stream", [False, True])
+def test_work_is_queued_on_the_callers_stream_without_waiting(side_stream):
+    with torch.cuda.stream(torch.cuda.Stream() if side_stream else None):
+        x = torch.zeros(1, 3, 40, 44, device="cuda")
+        values = torch.rand_like(x)
+
+        def run(source):
+            return gw.warp(gw.resize(source, scale=2, mode="nearest"), matrix=SHIFT)
+
+        run(x.clone().copy_(values))
+        torch.cuda.synchronize()
+        dispatch._prepared.clear()  # The tables are uploaded again, behind the busy stream.
+        torch.cuda._sleep(LONG_WAIT)
+        result = run(x.copy_(values))
+        assert not torch.cuda.current_stream().query()
+        assert torch.equal(result[..., 1:], doubled(values)[..., :-1])
+
+
+def test_a_graph_replays_after_its_tables_are_evicted(monkeypatch):
+    monkeypatch.setattr("gridwarp.backends.cuda.memory._RETIRED_BYTES", 1)
+    x = torch.zeros(1, 3, 21, 24, device="cuda")
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = gw.warp(gw.resize(x, scale=2, mode="nearest"), inverse=SHIFT)
+    for width in range(48, 148, 4):
+        dispatch._prepared.clear()
+        gw.resize(x, (42, width), mode="nearest")
+    x.uniform_()
+    graph.replay()
+    assert torch.equal(result[..., :-1], doubled(x)[..., 1:])
+
+
+def test_tables_last_until_queued_work_has_read_them(monkeypatch):
+    monkeypatch.setattr("gridwarp.backends.cuda.memory._RETIRED_BYTES", 1)
+    x = torch.rand(1, 3, 21, 24, device="cuda")
+    gw.resize(x, scale=2, mode="nearest")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(LONG_WAIT)
+        result = gw.resize(x, scale=2, mode="nearest")
+    for width in range(52, 148, 4):
+        dispatch._prepared.clear()
+        gw.resize(x, (44, width), mode="nearest")
+    gw.synchronize("cuda")
+    assert torch.equal(result, doubled(x))
+
+
+def test_new_threads_may_call():
+    inputs = [torch.rand(1, 3, 20, 24, device="cuda") for _ in range(64)]
+    outs = [torch.empty(1, 3, 40, 48, device="cuda") for _ in inputs]
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda x, out: gw.resize(x, scale=2, mode="nearest", out=out), inputs, outs))
+    assert all(torch.equal(out, doubled(x)) for x, out in zip(inputs, outs, strict=True))
+
+
+def test_cupy_arrays_on_their_own_stream():
+    cupy = pytest.importorskip("cupy")
+    values = np.random.default_rng(0).random((2, 9, 10, 3), np.float32)
+    with cupy.cuda.Stream(non_blocking=True):
+        x = cupy.asarray(values).transpose(0, 3, 1, 2)[..., ::-1]
+        result = gw.resize(x, scale=2, mode="nearest")
+        assert isinstance(result, cupy.ndarray)
+        assert result.strides[1] == 4
+        expected = values.transpose(0, 3, 1, 2)[..., ::-1].repeat(2, 2).repeat(2, 3)
+        assert_array_equal(result.get(), expected)
+
+
+def test_host_arrays_go_to_the_device_and_back():
+    x = np.random.default_rng(0).random((2, 3, 20, 30), np.float32)[:, ::-1, ::2]
+    expected = gw.resize(x, (15, 40))
+    assert_array_equal(gw.resize(x, (15, 40), device="cuda"), expected)
+    out = np.zeros((2, 3, 15, 80), np.float32)
+    gw.resize(x, (15, 40), device="cuda:0", out=out[..., ::2])
+    assert_array_equal(out[..., ::2], expected)
+    assert not out[..., 1::2].any()
+
+
+def test_a_singular_matrix_on_the_device_gives_the_fill():
+    x = torch.rand(1, 1, 4, 4, device="cuda")
+    assert (gw.warp(x, matrix=torch.ones(2, 3, device="cuda"), fill=7) == 7).all()
+
+
+def test_mixed_devices_are_refused():
+    x, grid = torch.rand(1, 1, 4, 4, device="cuda"), torch.zeros(1, 2, 2, 2)
+    with pytest.raises(ValueError, match="x is on cuda:0, got grid on cpu"):
+        gw.grid_sample(x, grid)
+    with pytest.raises(ValueError, match="device is cpu, got x on cuda:0"):
+        gw.resize(x, scale=2, device="cpu")
+    assert gw.grid_sample(x, grid, device="cuda").is_cuda
+
+
+def test_a_full_device_is_an_error():
+    x = np.zeros((1, 1), np.float64)
+    with pytest.raises(gw.DeviceError, match="memory is full"):
+        gw.backends.cuda_device("cuda:0").allocator.allocate(1 << 42)
+    assert gw.resize(x, (2, 2), device="cuda").shape == (2, 2)

@@ -1,0 +1,132 @@
+"""No kernel touches memory outside its arrays, whatever the sizes and coordinates.
+
+Each array lies against a page that may not be touched, first at its start and then at its end,
+so one stray byte ends the process. Tables are placed alike.
+"""
+
+import ctypes
+import mmap
+import re
+import sys
+
+import numpy as np
+import pytest
+from conftest import LAYOUTS, pairwise, random_array
+from numpy.testing import assert_array_equal
+
+import gridwarp as gw
+from gridwarp.api import dispatch
+from gridwarp.backends import cpu_device
+from gridwarp.backends.cpu import device, render
+from gridwarp.backends.cpu.device import CpuDevice
+from gridwarp.backends.device import Constant
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+
+WILD = [np.nan, np.inf, -np.inf, 3e38, -3e38, 1e9, -1e9, 1, -1, 0.999999, 0]
+DTYPES = ("uint8", "float16", "float32", "float64")
+ORDERS = ("planar", "channel_last")
+
+
+def guarded(array, side):
+    """A copy of a C-ordered array, against a guard page."""
+    page = mmap.PAGESIZE
+    room = -(-array.nbytes // page) * page
+    memory = np.frombuffer(mmap.mmap(-1, room + 2 * page), np.uint8)
+    for offset in (0, page + room):
+        address = ctypes.c_void_p(memory.ctypes.data + offset)
+        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(page), 0) == 0
+    start = page if side == "start" else page + room - array.nbytes
+    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
+@pytest.fixture
+def check(monkeypatch):
+    """Run `call(*arrays, out)` on guarded memory, and expect what it gives on ordinary memory."""
+
+    def run(call, *arrays):
+        expected = call(*arrays, None)
+        for side in ("start", "end"):
+
+            def upload(self, values, side=side):
+                table = guarded(values, side)
+                return Constant(table.ctypes.data, table)
+
+            with monkeypatch.context() as patch:
+                patch.setattr(CpuDevice, "upload", upload)
+                patch.setattr(dispatch, "_prepared", type(dispatch._prepared)())
+                out = guarded(np.zeros_like(expected), side)
+                call(*(guarded(array, side) for array in arrays), out)
+            assert_array_equal(out, expected)
+
+    return run
+
+
+@pairwise(
+    mode=("nearest", "linear", "cubic"),
+    padding=("zeros", "border", "reflection", "wrap"),
+    dtype=DTYPES,
+    layout=ORDERS,
+    channels=(1, 3, 9),
+    rank=(2, 3),
+)
+def test_cpu_sampling(check, rng, mode, padding, dtype, layout, channels, rank):
+    layout = LAYOUTS[layout]
+    options = {"mode": mode, "padding": padding, "layout": layout.name(rank), "align_corners": True}
+    for length, points in ((1, 17), (2, 23), (5, 33), (19, 41)):
+        x = layout.arrange(random_array(rng, (2, channels, *[length] * rank), dtype))
+        grid = rng.uniform(-1, 1, (2, *[4] * (rank - 1), points, rank)).astype(np.float32)
+        # Whole rows of the first and of the last point whose taps all lie inside.
+        inset = (1.001 if mode == "cubic" else 0.001) * 2 / max(length - 1, 1)
+        grid[0, 0], grid[1, 0] = -1 + inset, 1 - inset
+        grid[:, 1] = rng.choice(WILD, grid[:, 1].shape)
+        check(lambda x, grid, out: gw.grid_sample(x, grid, out=out, **options), x, grid)
+
+
+@pairwise(
+    mode=("nearest", "linear", "cubic", "lanczos"),
+    sizes=((1, 9), (3, 7), (9, 17), (17, 9), (65, 131), (131, 65), (203, 11), (7, 1)),
+    dtype=DTYPES,
+    layout=ORDERS,
+    channels=(1, 3, 9),
+)
+def test_cpu_resizing(check, rng, mode, sizes, dtype, layout, channels):
+    layout, (before, after) = LAYOUTS[layout], sizes
+    x = layout.arrange(random_array(rng, (2, channels, before, before), dtype))
+    check(lambda x, out: gw.resize(x, (after, after), mode=mode, layout=layout.name(2), out=out), x)
+
+
+def test_cpu_repacked_source(check, rng):
+    x, grid = random_array(rng, (2, 11, 7, 13)), random_array(rng, (2, 1, 1001, 2))
+    check(lambda x, grid, out: gw.grid_sample(x, grid, out=out), x, grid)
+
+
+@pytest.mark.parametrize("side", ["start", "end"])
+def test_cpu_scratch_is_never_overrun(side, rng, monkeypatch):
+    """With little scratch, each buffer against its own guard page, tiles fill it to the brim."""
+    for module in ("resize", "resize_tile"):
+        monkeypatch.setattr(sys.modules[f"gridwarp.schedules.cpu.{module}"], "CAPACITY", 2048)
+    buffers = []
+
+    def render_with_guarded_scratch(kernel, target):
+        source = render.render(kernel, target)
+        for scratch in kernel.scratch:
+            buffers.append(guarded(np.zeros(scratch.size * scratch.dtype.size, np.uint8), side))
+            definition = f"%{scratch.name} = inttoptr i64 {buffers[-1].ctypes.data} to ptr"
+            source = re.sub(f"%{scratch.name} = .*", definition, source)
+        return source
+
+    monkeypatch.setattr(device, "render", render_with_guarded_scratch)
+    monkeypatch.setattr(device, "_WORK_A_THREAD", 1 << 60)  # Threads would share the buffers.
+    monkeypatch.setattr(cpu_device(), "kernels", {})
+    monkeypatch.setattr(dispatch, "_prepared", type(dispatch._prepared)())
+    for case in range(150):
+        channels, mode = (1, 3, 9)[case % 3], ("nearest", "linear")[case % 2]
+        height, width, *size = rng.integers(64, 400, 4).tolist()
+        x = np.ones((height, width, channels), np.float32)
+        np.testing.assert_allclose(gw.resize(x, size, mode=mode, layout="HWC"), 1, rtol=1e-6)
+        grid = np.zeros((1 + case % 40, 4 * width * (1 + case % 5), 2), np.float32)
+        assert_array_equal(gw.grid_sample(x, grid, mode=mode, layout="HWC"), 1)
+    assert buffers
