@@ -103,3 +103,21 @@ def test_sizes_given_as_numpy_integers_compile_nothing():
     known = len(open_device("cpu").kernels)
     gw.resize(x, np.array([161, 163]))
     assert len(open_device("cpu").kernels) == known
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="calls mmap")
+def test_kernels_load_into_a_fragmented_address_space(folder):
+    """A kernel reaches its constants by 32-bit offsets, so they must not land gigabytes away."""
+    program = """
+import ctypes, mmap, numpy as np, gridwarp as gw
+gw.devices()
+libc, gap, page = ctypes.CDLL(None), 3 << 30, mmap.PAGESIZE
+space = mmap.mmap(-1, 300 * gap, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, mmap.PROT_READ)
+start = np.frombuffer(space, np.uint8).ctypes.data
+filler = [mmap.mmap(-1, page) for _ in range(3000)]
+for i in range(1, 300):
+    libc.munmap(ctypes.c_void_p(start + i * gap), page)
+print(gw.grid_sample(np.ones((9, 9), np.uint8), np.zeros((9, 9, 2)), mode="nearest").sum())
+"""
+    run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert run.stdout == "81\n", run.stderr
