@@ -10,6 +10,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from numpy.testing import assert_allclose, assert_array_equal
+from torch.autograd import forward_ad
 
 import gridwarp as gw
 from gridwarp.api import dispatch
@@ -87,6 +88,21 @@ def test_tensors_that_need_a_gradient_are_refused_unless_gradients_are_off(x):
         assert not gw.resize(x, scale=2).requires_grad
     with pytest.raises(ValueError, match=r"x must not need a gradient.*detach"):
         gw.resize(x, scale=2)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_tangents_are_refused(x):
+    with forward_ad.dual_level():
+        gw.resize(x, scale=2)
+        with pytest.raises(ValueError, match="x must not need a gradient"):
+            gw.resize(forward_ad.make_dual(x, torch.ones_like(x)), scale=2)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_tracing_is_refused_rather_than_recorded_as_a_constant(x):
+    gw.resize(x, scale=2)
+    with pytest.raises(TypeError, match=r"x must hold values.*tracing"):
+        torch.jit.trace(lambda x: gw.resize(x, scale=2), x)
 
 
 def test_inference_mode_leaves_no_trace_in_later_calls(x):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_array_equal
+from test_arrays import Foreign, doubled
 
 import gridwarp as gw
 from gridwarp.api import dispatch
@@ -14,10 +15,6 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA d
 
 LONG_WAIT = 2_000_000_000  # Cycles: about a second.
 SHIFT = [[1, 0, 1], [0, 1, 0]]
-
-
-def doubled(x):
-    return x.repeat_interleave(2, -1).repeat_interleave(2, -2)
 
 
 @pytest.mark.parametrize("side_stream", [False, True])
@@ -84,6 +81,24 @@ def test_cupy_arrays_on_their_own_stream():
         assert result.strides[1] == 4
         expected = values.transpose(0, 3, 1, 2)[..., ::-1].repeat(2, 2).repeat(2, 3)
         assert_array_equal(result.get(), expected)
+
+
+def test_the_streams_of_two_libraries_are_both_honoured():
+    cupy = pytest.importorskip("cupy")
+    x, grid = cupy.ones((1, 1, 4, 4), "float32"), torch.full((1, 2, 2, 2), 9.0, device="cuda")
+    assert not gw.grid_sample(x, grid).get().any()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(LONG_WAIT // 10)
+        assert gw.grid_sample(x, grid.zero_()).get().all()
+
+
+def test_results_made_for_dlpack_arrays_are_freed():
+    x = Foreign(torch.ones(1, 1, 4096, 4096, device="cuda"))
+    grid = Foreign(torch.zeros(1, 4096, 4096, 2, device="cuda"))
+    allocator = gw.backends.cuda_device("cuda:0").allocator
+    for _ in range(20):
+        assert gw.grid_sample(x, grid).tensor.all()
+        assert allocator._retired_bytes <= 2 * x.tensor.nbytes
 
 
 def test_host_arrays_go_to_the_device_and_back():

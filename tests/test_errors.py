@@ -76,6 +76,8 @@ VALUE_ERRORS = {
     "matrix must be finite and not singular, got*2. 4.": warp(matrix=[[1, 2, 0], [2, 4, 0]]),
     "matrix must be finite and not singular, got*0.3": warp(matrix=[[0.1, 0.7, 0], [0.3, 2.1, 5]]),
     "matrix must be finite and not singular*samples [1]": warp(matrix=[EYE, EYE * 0]),
+    "matrix must be finite*2.1": warp(matrix=np.array([[0.1, 0.7, 0], [0.3, 2.1, 0]], np.float32)),
+    "coordinates must be one of*got 'junk'": resize(size=(0, 3), coordinates="junk"),
     "matrix must be finite*tensor": warp(matrix=torch.ones(2, 3)),
     "matrix must be finite*inf": warp(matrix=[[1, 0, np.inf], [0, 1, 0]]),
     "flow must have shape (N, 2, H, W)*got (2, 6, 7, 2)": warp(flow=GRID),

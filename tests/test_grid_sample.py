@@ -289,3 +289,9 @@ def test_matches_mnn(backend, padding, mode, aligned, points):
     options = {"mode": mode, "padding": padding, "align_corners": bool(aligned)}
     result = backend.grid_sample(x, grid, like="mnn", **options)
     np.testing.assert_allclose(result, expected, rtol=0, atol=0 if mode == "nearest" else 1e-5)
+
+
+def test_a_list_of_points_in_a_source_whose_batch_is_fastest(backend, rng):
+    x, grid = random_array(rng, (4, 8, 4, 4)), random_array(rng, (4, 1, 256, 2))
+    result = backend.grid_sample(np.asfortranarray(x), grid)
+    np.testing.assert_array_equal(result, backend.grid_sample(x, grid))

@@ -11,7 +11,7 @@ import pytest
 import gridwarp as gw
 from gridwarp.api import dispatch, matrices, prepare
 from gridwarp.backends import clike, cpu_device
-from gridwarp.backends.cpu import jit, pool, render
+from gridwarp.backends.cpu import jit, pool_source, render
 from gridwarp.backends.cpu.target import Target, x86_target
 from gridwarp.backends.device import Constant, Device
 
@@ -40,6 +40,9 @@ CALLS = {
     "sample_cubic_3d": lambda: gw.grid_sample(planar(1, 9, 9, 9), grid(5, 6, 40), mode="cubic"),
     "sample_channels": lambda: gw.grid_sample(channel_last(32, 9, 9, dtype="bfloat16"), grid(8, 8)),
     "sample_scattered": lambda: gw.grid_sample(planar(16, 8, 8), grid(1, 4000)),
+    "sample_batch_fastest": lambda: gw.grid_sample(
+        np.asfortranarray(planar(8, 4, 4)), grid(1, 256)
+    ),
     "sample_labels": lambda: gw.grid_sample(
         planar(1, 9, 9, dtype="int64"), grid(8, 8), mode="nearest", fill=-1
     ),
@@ -111,7 +114,7 @@ def test_compiles_for_neon_and_avx512(name, machine, monkeypatch):
 
 
 def test_pool_compiles_for_aarch64():
-    code = jit.compile_object(pool.pool_source(AARCH64), AARCH64)
+    code = jit.compile_object(pool_source.pool_source(AARCH64), AARCH64)
     assert int.from_bytes(code[18:20], "little") == ELF_MACHINES["aarch64"]
 
 

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_array_equal
 
 import gridwarp as gw
@@ -42,6 +43,19 @@ def test_results_do_not_depend_on_the_thread_count(jobs):
         gw.set_num_threads(threads)
         for job, result in zip(jobs, expected, strict=True):
             assert_array_equal(job(), result)
+
+
+def test_workers_flush_subnormals_when_the_caller_does(jobs):
+    x = np.full((8, 8, 256, 256), 1e-39, np.float32)
+    gw.set_num_threads(4)
+    assert gw.resize(x, (300, 300)).all()
+    if not torch.set_flush_denormal(True):
+        pytest.skip("this processor cannot flush subnormals")
+    try:
+        flushed = gw.resize(x, (300, 300))
+    finally:
+        torch.set_flush_denormal(False)
+    assert not flushed.any()
 
 
 def test_many_threads_may_call_at_once(jobs):

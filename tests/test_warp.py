@@ -218,3 +218,19 @@ def test_inverse_means_what_it_does_in_scipy(backend, rng, padding, mode):
     x, inverse = random_array(rng, (5, 11, 37), "float64"), random_affine(rng, 3)
     result = backend.warp(x, inverse=inverse, indexing="ij", padding=padding, layout="DHW")
     assert_rounded(result, ndimage.affine_transform(x, inverse, order=1, mode=mode), x)
+
+
+@pytest.mark.parametrize("fill", [np.nan, -np.inf])
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+def test_a_non_finite_fill_marks_only_what_lies_outside(backend, rng, mode, fill):
+    x = random_array(rng, (9, 20))
+    result = backend.warp(x, matrix=[[1, 0, 2], [0, 1, 0]], mode=mode, fill=fill)
+    np.testing.assert_array_equal(result[:, 2:], x[:, :-2])
+    np.testing.assert_array_equal(result[:, :2], np.full((9, 2), fill, np.float32))
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+def test_points_past_an_axis_too_long_for_float32_give_the_fill(backend, mode):
+    x = np.broadcast_to(np.float32(5), (1, 2**25 + 2))
+    coords = np.array([[[np.inf, 0], [1e30, 0], [2**25, 0]]], np.float32)
+    assert backend.warp(x, coords=coords, mode=mode).tolist() == [[0, 0, 5]]

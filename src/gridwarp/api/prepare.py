@@ -11,7 +11,7 @@ from gridwarp.api.arrays.kind import ArrayInfo, ArrayKind
 from gridwarp.api.arrays.views import address_view, may_overlap, may_overlap_itself
 from gridwarp.api.job import Function, Job
 from gridwarp.api.transfer import Transfer
-from gridwarp.backends import canonical_name, open_device
+from gridwarp.backends import canonical_name, cuda_device, open_device
 from gridwarp.backends.device import Runner
 from gridwarp.ir.dtypes import U8
 from gridwarp.ir.launch import CACHE_LINE
@@ -59,6 +59,11 @@ def prepare(
     kind = resident[0] if resident else KINDS[DLPackArray]
     stream = int if target == "cpu" else kind.stream_getter(target)
     launch, table_bytes = _compile(job, infos, target, kind)
+    others = {type(other): other for other in resident if type(other) is not type(kind)}
+    if others and target != "cpu":
+        launch = _between_streams(
+            launch, [k.stream_getter(target) for k in others.values()], target
+        )
     allocate = kinds[-1].allocator(infos[-1])
 
     def run_into_new(addresses: list[int], out: None) -> Any:
@@ -106,6 +111,21 @@ def _compile(
 
     tables = sum(table.nbytes for launch in program.launches for table in launch.constants)
     return transfer.around(run_all if len(runners) > 1 else runners[0]), tables
+
+
+def _between_streams(launch: Runner, getters: Sequence[Callable[[], int]], device: str) -> Runner:
+    """Order a launch within the streams of the other libraries whose arrays it uses."""
+    order = cuda_device(device).order_streams
+
+    def run(addresses: list[int], stream: int) -> None:
+        others = [get() for get in getters]
+        for other in others:
+            order(other, stream)
+        launch(addresses, stream)
+        for other in others:
+            order(stream, other)
+
+    return run
 
 
 def _choose_device(arrays: dict[str, ArrayInfo], requested: object) -> str:

@@ -15,9 +15,10 @@ from gridwarp.api.arrays.kind import ArrayInfo
 from gridwarp.api.dispatch import call
 from gridwarp.api.job import Function, Job
 from gridwarp.api.layout import memory_order, parse_layout
+from gridwarp.errors import check_choice
 from gridwarp.ir.storage import Strided
 from gridwarp.ops import resize as resize_op
-from gridwarp.ops.conventions import RESIZE_MODES, Convention
+from gridwarp.ops.conventions import COORDINATES, RESIZE_MODES, Convention
 from gridwarp.ops.tables import output_lengths, resampling
 
 # The tables of an axis take up to about 100 bytes for each of its elements while they are built.
@@ -81,6 +82,8 @@ def _plan(
     batch, channels, lengths = axes.split(x.shape)
     convention = Convention.of(like)
     mode = parse_mode(mode, RESIZE_MODES, convention.resize_mode, x.dtype)
+    if coordinates is not None:
+        check_choice("coordinates", coordinates, COORDINATES)
     antialias = parse_flag("antialias", antialias)
     if (size is None) == (scale is None):
         raise ValueError(f"exactly one of size and scale must be given, got {size=} and {scale=}")

@@ -10,10 +10,12 @@ from gridwarp.api.arguments import check_not_empty
 from gridwarp.api.arrays.kind import ArrayInfo
 from gridwarp.api.job import Job
 from gridwarp.api.layout import Layout, memory_order, parse_layout
-from gridwarp.ir.dtypes import BF16, F32, DType
+from gridwarp.ir.dtypes import BF16, F32, F64, DType
 from gridwarp.ir.storage import Strided, constant
 from gridwarp.ops.points import Points
 from gridwarp.ops.sample import Sample, SampleRule
+
+_LONGEST_FLOAT32_AXIS = (1 << 24) - 8  # Up to here, float32 tells every tap from the next.
 
 
 def parse_sampled_layout(layout: object, x: ArrayInfo) -> Layout:
@@ -73,7 +75,10 @@ def sampling_job(
     def build(tensors: Sequence[Strided]) -> Sample:
         source, *inputs, result = tensors
         source, result = (axes.view(tensor).specialised(1) for tensor in (source, result))
-        return Sample(source, result, points(inputs), fill_table, rule)
+        located = points(inputs)
+        if max(*source.shape[2:], *lengths) > _LONGEST_FLOAT32_AXIS:
+            located = located._replace(dtype=F64)
+        return Sample(source, result, located, fill_table, rule)
 
     return Job(shape, memory_order(x.strides), dtype, build)
 

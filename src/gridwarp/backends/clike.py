@@ -50,6 +50,7 @@ class Dialect:
     operations: Mapping[str, str]  # Looked up as "op:dtype" first, and then as "op".
     buffer: str  # type, name, const
     scratch: str  # type, name, size
+    loop_prefix: str  # Schedules do their own unrolling.
     barrier: str
     infinity: str
     nan: str
@@ -155,7 +156,7 @@ class _SourceRenderer(Renderer):
                 header = (
                     f"for ({type_} {name} = {first}; {name} < {end}; {name} += {statement.step})"
                 )
-                self.emit(*_braced(header, body))
+                self.emit(self.dialect.loop_prefix, *_braced(header, body))
             case Branch(condition, block, otherwise):
                 lines = []
                 for header, arm in ((f"if ({self.value(condition)})", block), ("else", otherwise)):

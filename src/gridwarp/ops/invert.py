@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gridwarp.ir.convert import widen
-from gridwarp.ir.dtypes import F64
+from gridwarp.ir.dtypes import BF16, F16, F32, F64
 from gridwarp.ir.expr import Expr, Index, const, select
 from gridwarp.ir.storage import Strided
 
-# A matrix is singular if its determinant is this small beside the terms that cancel in it.
-SINGULAR = 1e-14
+# A matrix is singular if its determinant is this small beside the terms that cancel in it: no
+# more than the rounding of its entries, or of the sum, could leave.
+_SINGULAR = {F16: 2**-9, BF16: 2**-6, F32: 2**-22}
+_SINGULAR_OTHERWISE = 1e-14
 
 
 class Invert(NamedTuple):
@@ -30,7 +32,8 @@ class Invert(NamedTuple):
         terms = _expansion(rows)
         determinant = sum(terms[1:], terms[0])
         magnitude = sum(map(abs, terms[1:]), abs(terms[0]))
-        divisor = select(abs(determinant) > magnitude * SINGULAR, determinant, float("nan"))
+        least = magnitude * _SINGULAR.get(self.source.dtype, _SINGULAR_OTHERWISE)
+        divisor = select(abs(determinant) > least, determinant, float("nan"))
         return [
             [(_cofactor(rows, j, i) / divisor).cast(self.result.dtype) for j in range(width)]
             for i in range(height)

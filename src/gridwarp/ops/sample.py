@@ -19,6 +19,7 @@ from gridwarp.ir.expr import (
     minimum,
     rint,
     select,
+    unequal,
 )
 from gridwarp.ir.kernel import Kernel
 from gridwarp.ir.launch import Size
@@ -118,7 +119,15 @@ class Sample(NamedTuple):
             if self.rule.padding != "zeros":
                 return value
             inside = every((i >= 0) & (i < n) for i, n in wanted)
-            return select(inside, value, 0 if self.fill is None else self.fill.load((channel,)))
+            if self.fill is None:
+                return select(inside, value, 0)
+            fill = self.fill.load((channel,))
+            if self.rule.taps > 1:
+                # A fill of NaN must not spoil a point that lies exactly on the last pixel.
+                pairs = zip(anchors, taps, strict=True)
+                weights = (_weights(a.fraction, self.rule.taps)[tap] for a, tap in pairs)
+                fill = select(every(unequal(weight, 0) for weight in weights), fill, 0)
+            return select(inside, value, fill)
 
         value = self._blend([anchor.fraction for anchor in anchors], read)
         if self.fill is not None and self.rule.taps > 1:

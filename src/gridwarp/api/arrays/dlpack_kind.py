@@ -68,7 +68,7 @@ class DLPackArray:
         self, *, stream: int | None = None, max_version: Any = None, **_: object
     ) -> object:
         if stream not in (None, -1, 0, _DEFAULT_STREAM):
-            cuda_device(self.info.device).order_after_default_stream(stream)
+            cuda_device(self.info.device).order_streams(0, stream)
         # NumPy's capsule keeps the memory alive. It only has the wrong device and type.
         capsule = address_view(self.info, self.address, self).__dlpack__(max_version=max_version)
         tensor = _open_capsule(capsule)[0]

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, cast
 
 import torch
+from torch.autograd import forward_ad
 
 from gridwarp.api.arrays.kind import (
     Allocate,
@@ -30,15 +31,17 @@ class TorchKind(ArrayKind):
             array.dtype,
             array.device,
             address % CACHE_LINE if address else None,
-            array.requires_grad and torch.is_grad_enabled(),
+            (array.requires_grad or forward_ad._current_level >= 0) and _needs_gradient(array),
             array.is_neg(),
         )
 
     def describe(self, array: torch.Tensor, name: str) -> ArrayInfo:
-        if array.requires_grad and torch.is_grad_enabled():
+        if torch._C._get_tracing_state():
+            raise TypeError(f"{name} must hold values, got a tensor that torch.jit is tracing")
+        if _needs_gradient(array):
             raise ValueError(
                 f"{name} must not need a gradient, since gridwarp computes none yet, got a tensor "
-                "with requires_grad=True: detach it, or call under torch.no_grad()"
+                "with requires_grad=True or a tangent: detach it, or call under torch.no_grad()"
             )
         device = str(array.device) if array.is_cuda else array.device.type
         if not (array.is_cpu or array.is_cuda):
@@ -72,6 +75,12 @@ class TorchKind(ArrayKind):
 
     def before_write(self, array: torch.Tensor) -> None:
         torch.autograd.graph.increment_version(array)
+
+
+def _needs_gradient(array: torch.Tensor) -> bool:
+    if array.requires_grad and torch.is_grad_enabled():
+        return True
+    return forward_ad.unpack_dual(array).tangent is not None  # type: ignore[no-untyped-call]
 
 
 def _empty_strided(device: str) -> Callable[..., torch.Tensor]:

@@ -60,7 +60,7 @@ def _machine(target: Target) -> Any:
 def _engine() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    # The older linker maps each section apart, and aborts when they land over 2 GiB from each other.
+    # The older linker maps each section alone, and aborts if two land over 2 GiB apart.
     engine = llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))  # It owns the code, so it stays too.
     return engine

@@ -80,11 +80,14 @@ class CudaDevice(Device[Any]):
         elif self.allocator.has_waste:
             self.allocator.release_retired()
 
-    def order_after_default_stream(self, stream: int) -> None:
+    def order_streams(self, earlier: int, later: int) -> None:
+        """Make one stream wait for the work that is now queued on another."""
+        if earlier == later:
+            return
         with using(self._context):
             event = new_event()
-            checked(driver.cuEventRecord(event, 0))
-            checked(driver.cuStreamWaitEvent(stream, event, 0))
+            checked(driver.cuEventRecord(event, earlier))
+            checked(driver.cuStreamWaitEvent(later, event, 0))
             driver.cuEventDestroy(event)
 
     def hold_until_done(self, owner: object) -> None:
@@ -95,6 +98,7 @@ class CudaDevice(Device[Any]):
             event = new_event()
             checked(driver.cuEventRecord(event, 0))
             self._borrowed.append((event, owner))
+        self.after_launch(0, owner)
 
     def bind(self, launch: Launch, compiled: Any, constants: Sequence[Constant]) -> Runner:
         # One block holds a CUlaunchConfig and then the parameters, so that a call writes the

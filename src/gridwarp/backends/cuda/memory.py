@@ -44,7 +44,12 @@ class Allocator:
         size_held = max(size, _LEAST_BYTES)
         with using(self._context):
             stream = self._allocating
-            address = int(checked(driver.cuMemAllocFromPoolAsync(size_held, self._pool, stream)))
+            result = driver.cuMemAllocFromPoolAsync(size_held, self._pool, stream)
+            if result[0] and self._retired:  # The device may be full of what has been dropped.
+                self.release_retired()
+                checked(driver.cuStreamSynchronize(self._freeing))
+                result = driver.cuMemAllocFromPoolAsync(size_held, self._pool, stream)
+            address = int(checked(result))
             allocation = Allocation(address)
             weakref.finalize(allocation, self._retire, address, size_held).atexit = False
             if contents is not None:

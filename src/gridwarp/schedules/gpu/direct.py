@@ -11,8 +11,8 @@ from gridwarp.schedules.gpu.threads import Boxes, boxes
 
 
 def direct(kernel: Kernel, threads: Boxes, op: Copy | Resize | Sample) -> None:
-    with threads.enter(kernel) as ((sample,), channels, *axes):
-        for position in product(*axes):
+    with threads.enter(kernel) as (samples, channels, *axes):
+        for sample, *position in product(samples, *axes):
             op.compute(kernel, sample, channels, position)
 
 

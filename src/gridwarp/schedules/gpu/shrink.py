@@ -16,7 +16,7 @@ from gridwarp.schedules.tiles import (
 )
 
 _SHARED_BYTES = 1 << 14
-_THREADS = 256
+_THREADS = 512
 _ROWS = 4
 _MOST_CHANNELS = 16
 
