@@ -93,7 +93,7 @@ class HostTimer(Timer):
     turn_runs = 5
     calls_a_run = 100
 
-    def __init__(self, device: str, rounds: int = 5):
+    def __init__(self, device: str, rounds: int = 25):
         super().__init__(rounds)
         self.device = device
 

@@ -10,7 +10,7 @@ from gridwarp.api.arguments import check_not_empty
 from gridwarp.api.arrays.kind import ArrayInfo
 from gridwarp.api.job import Job
 from gridwarp.api.layout import Layout, memory_order, parse_layout
-from gridwarp.ir.dtypes import BF16, F32, F64, DType
+from gridwarp.ir.dtypes import F64, DType
 from gridwarp.ir.storage import Strided, constant
 from gridwarp.ops.points import Points
 from gridwarp.ops.sample import Sample, SampleRule
@@ -99,15 +99,7 @@ def _fill_table(fill: Any, channels: int, result: DType, rule: SampleRule) -> St
         low, high = result.limits
         if not all(low <= value <= high for value in values):
             raise ValueError(f"fill must be from {low} to {high} for {result} results, got {fill}")
-    dtype = result if rule.taps == 1 else rule.dtype
-    return constant(_stored(values, dtype), dtype)
-
-
-def _stored(values: Sequence[Any], dtype: DType) -> Any:
-    if not dtype.is_float:
-        return np.array([round(value) for value in values], dtype.name)
+    if rule.taps == 1 and not result.is_float:
+        return constant(np.array([round(value) for value in values], result.name))
     with np.errstate(over="ignore"):
-        if dtype is not BF16:
-            return np.array(values, dtype.name)
-        bits = np.array(values, F32.name).view(np.uint32)
-    return ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16)
+        return constant(np.array(values, rule.dtype.name))

@@ -182,11 +182,6 @@ def fma(a: Operand, b: Operand, c: Operand) -> Expr:
     return _node("fma", args[0].dtype, args)
 
 
-def add_tap(weight: Expr, value: Expr, total: Expr) -> Expr:
-    """`fma`, except that a weight of 0 adds nothing even if the value is NaN or infinite."""
-    return _node("add_tap", total.dtype, _unify(weight, value, total))
-
-
 def floor(value: Expr) -> Expr:
     return _node("floor", value.dtype, (value,))
 

@@ -59,7 +59,7 @@ class Traits:
 
     is_gpu: bool
     vector_bytes: int  # The widest register on a CPU; the widest access of one thread on a GPU.
-    permutes: bool = False  # One instruction picks lanes of 32 bits by run-time indices.
+    permutes: bool = False  # One instruction picks lanes of 32 or 64 bits by run-time indices.
 
 
 class Launch:

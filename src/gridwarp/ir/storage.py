@@ -97,10 +97,10 @@ def strided(
     return Strided(pointer, dtype, tuple(shape), strides)
 
 
-def constant(values: NDArray[Any], dtype: DType | None = None) -> Strided:
+def constant(values: NDArray[Any]) -> Strided:
     """Describe a C-ordered host array that the back end makes available to the kernel."""
     strides = [stride // values.itemsize for stride in values.strides]
-    return strided(values, dtype or STORABLE[values.dtype.type.__name__], values.shape, strides)
+    return strided(values, STORABLE[values.dtype.type.__name__], values.shape, strides)
 
 
 def dense_strides(shape: Sequence[int], order: Sequence[int]) -> tuple[int, ...]:

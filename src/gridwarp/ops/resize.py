@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from gridwarp.ir.convert import Rounding, convert, narrow, round_and_saturate, widen
 from gridwarp.ir.dtypes import DType, arithmetic_type
-from gridwarp.ir.expr import Expr, Index, add_tap, const
+from gridwarp.ir.expr import Expr, Index, const, fma, select, unequal
 from gridwarp.ir.kernel import Kernel
 from gridwarp.ir.launch import Fixed, Multiple, Size
 from gridwarp.ir.storage import Strided, constant
@@ -160,8 +160,9 @@ class Resize(NamedTuple):
         def add_taps(totals: list[Expr], first_tap: Index) -> list[Expr]:
             for tap in (first_tap + i for i in range(table.unroll)):
                 weight = weights.load((tap, output))
+                used = unequal(weight, 0)  # Otherwise a NaN would spread past the filter.
                 pairs = zip(read(start + tap), totals, strict=True)
-                totals = [add_tap(weight, value, total) for value, total in pairs]
+                totals = [fma(weight, select(used, value, 0), total) for value, total in pairs]
             return totals
 
         totals = [const(0, weights.dtype)] * count

@@ -59,7 +59,7 @@ class Sample(NamedTuple):
     source: Strided
     result: Strided
     points: Points
-    fill: Strided | None  # One value a channel, of the type in which taps are selected; None is 0.
+    fill: Strided | None  # One value a channel; None is 0. Of the rule's type if taps are blended.
     rule: SampleRule
 
     @property
@@ -122,7 +122,9 @@ class Sample(NamedTuple):
             if self.fill is None:
                 return select(inside, value, 0)
             fill = self.fill.load((channel,))
-            if self.rule.taps > 1:
+            if self.rule.taps == 1:
+                fill = convert(fill, self.fill.dtype, self.result.dtype)
+            else:
                 # A fill of NaN must not spoil a point that lies exactly on the last pixel.
                 pairs = zip(anchors, taps, strict=True)
                 weights = (_weights(a.fraction, self.rule.taps)[tap] for a, tap in pairs)

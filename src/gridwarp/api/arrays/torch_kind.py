@@ -7,6 +7,7 @@ from typing import Any, cast
 import torch
 from torch.autograd import forward_ad
 
+from gridwarp.api.arrays.huge_pages import advise_huge_pages, wants_huge_pages
 from gridwarp.api.arrays.kind import (
     Allocate,
     ArrayInfo,
@@ -29,7 +30,7 @@ class TorchKind(ArrayKind):
             array.shape,
             strides,
             array.dtype,
-            array.device,
+            array.get_device(),
             address % CACHE_LINE if address else None,
             (array.requires_grad or forward_ad._current_level >= 0) and _needs_gradient(array),
             array.is_neg(),
@@ -60,14 +61,19 @@ class TorchKind(ArrayKind):
 
     def allocator(self, info: ArrayInfo) -> Allocate:
         arguments = (info.shape, info.strides, getattr(torch, info.dtype.name))
-        empty = _empty_strided(info.device)
+        empty, size = _empty_strided(info.device), info.byte_range[1]
 
         def allocate(addresses: list[int]) -> Any:
             array = empty(*arguments)
             addresses.append(array.data_ptr())
             return array
 
-        return allocate
+        def allocate_large(addresses: list[int]) -> Any:
+            array = allocate(addresses)
+            advise_huge_pages(addresses[-1], size)
+            return array
+
+        return allocate_large if info.device == "cpu" and wants_huge_pages(size) else allocate
 
     def stream_getter(self, device: str) -> Callable[[], int]:
         # What torch.compile's own launchers call. `current_stream` costs microseconds.

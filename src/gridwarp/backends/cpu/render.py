@@ -12,7 +12,7 @@ from gridwarp.backends.cpu.vectors import Vectors, literal, llvm_type, split_typ
 from gridwarp.backends.render import Renderer, Value
 from gridwarp.ir.convert import float_to_half_in_software, half_to_float_in_software
 from gridwarp.ir.dtypes import U32, DType
-from gridwarp.ir.expr import Expr, const, fma, select, unequal
+from gridwarp.ir.expr import Expr, const
 from gridwarp.ir.kernel import (
     Assign,
     Barrier,
@@ -114,9 +114,6 @@ class _LlvmRenderer(Renderer):
         if op == "lane":
             lanes = ", ".join(f"{llvm_type(expr.dtype)} {lane}" for lane in range(expr.lanes))
             return Value(f"<{lanes}>", llvm_type(expr.dtype, expr.lanes))
-        if op == "add_tap":
-            weight, value, total = expr.args
-            return self.value(fma(weight, select(unequal(weight, 0), value, 0), total))
         width = max(split_type(arg.type)[1] for arg in args)
         if op == "select" and width > 1 and expr.args[2] is const(0, expr.dtype):
             return self._mask(args[0], self.vectors.splat(args[1], width), expr.dtype)

@@ -57,10 +57,15 @@ class Vectors:
         return self.out.pure(type_, f"call {type_} @{function}({typed(*args)})", args)
 
     def permute(self, vector: Value, picks: Value) -> Value:
-        """Pick lanes of 32 bits by indices known at run time, on a target that `permutes`."""
-        lanes = split_type(vector.type)[1]
-        floats = self.convert("bitcast", vector, vector_of("float", lanes))
+        """Pick lanes of one register by indices known at run time, on a target that `permutes`."""
+        scalar, lanes = split_type(vector.type)
         indices = self.convert("trunc", picks, vector_of("i32", lanes))
+        if scalar in ("double", "i64"):  # Each is two lanes of 32 bits.
+            low = self.out.pure(indices.type, f"shl {typed(indices)}, splat (i32 1)", [indices])
+            high = self.out.pure(low.type, f"or {typed(low)}, splat (i32 1)", [low])
+            indices = self.shuffle(low, high, [i // 2 + i % 2 * lanes for i in range(2 * lanes)])
+            lanes *= 2
+        floats = self.convert("bitcast", vector, vector_of("float", lanes))
         picked = self.call(_PERMUTATIONS[lanes], floats.type, [floats, indices])
         return self.convert("bitcast", picked, vector.type)
 

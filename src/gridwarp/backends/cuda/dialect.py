@@ -41,7 +41,6 @@ CUDA = Dialect(
         "floor": "floor({0})",
         "rint": "rint({0})",
         "fma": "fma({0}, {1}, {2})",
-        "add_tap": "{0} != 0 ? fma({0}, {1}, {2}) : {2}",
         "bitcast": "bitcast<{type}>({0})",
         "half_to_float": "half_to_float({0})",
         "float_to_half": "float_to_half({0})",

@@ -64,13 +64,17 @@ def _pitch(length: int) -> int:
 
 def _choose_style(op: Resize, traits: Traits) -> Style:
     _, channels, *_, height, width = op.result.shape
-    if is_channel_last(op.result) and not isinstance(channels, Fixed):
+    # A result of one pixel is in either order, so there the source decides.
+    interleaved = is_channel_last(op.result if height * width > 1 else op.source)
+    if interleaved and not isinstance(channels, Fixed):
         lanes = unrolled_lanes_for(channels, traits)
         return Style("channels", lanes, lanes, lanes)
     line_lanes, lanes = unrolled_lanes_for(op.source.shape[-1], traits), lanes_for(width, traits)
     result_lanes = unrolled_lanes_for(width, traits) if op.rows_last else lanes
-    can_permute = traits.permutes and op.value_type.size <= 4 and lanes > 1
-    if is_channel_last(op.result):
+    can_permute = traits.permutes and lanes > 1
+    if can_permute:  # A window is one register.
+        lanes = min(lanes, traits.vector_bytes // op.value_type.size)
+    if interleaved:
         in_window = op.axes[-1].span(2) <= 1 and can_permute
         return Style("pixels", line_lanes, lanes, result_lanes, in_window)
     in_window = op.axes[-1].span(lanes) < lanes and can_permute
