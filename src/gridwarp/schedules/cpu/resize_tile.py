@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 from gridwarp.ir.dtypes import U32
-from gridwarp.ir.expr import Expr, Index, maximum, minimum
+from gridwarp.ir.expr import Expr, Index, equal, every, maximum, minimum
 from gridwarp.ir.kernel import Kernel
 from gridwarp.ir.launch import CACHE_LINE
 from gridwarp.ir.storage import Strided
@@ -175,12 +175,21 @@ class _Tile:
 
     def pick_rows(self, get: Get) -> None:
         """Both of the last two passes, for planar rows that each come from one line."""
-        kernel, op = self.kernel, self.op
+        kernel, down = self.kernel, self.op.axes[-2]
         with kernel.blocks(*self.rows, PICKED_ROWS) as top:
-            lines = [op.axes[-2].first(kernel, top + i) for i in range(PICKED_ROWS)]
-            with kernel.lanes(*self.columns, self.style.along_lanes) as x:
-                for i, line in enumerate(lines):
-                    self.write(top + i, x, self.channel, *self._along(get, line, x, [self.channel]))
+            lines = [down.first(kernel, top + i) for i in range(PICKED_ROWS)]
+            paired = [lines[i - i % 2] for i in range(PICKED_ROWS)]
+            with kernel.when(every(map(equal, lines[1::2], lines[::2]))):
+                self._write_lines(get, top, paired)
+            with kernel.otherwise():
+                self._write_lines(get, top, lines)
+
+    def _write_lines(self, get: Get, top: Expr, lines: Sequence[Expr]) -> None:
+        """Resize lines into the rows from `top`. A line that repeats is resized once."""
+        with self.kernel.lanes(*self.columns, self.style.along_lanes) as x:
+            values = {y: self._along(get, y, x, [self.channel])[0] for y in dict.fromkeys(lines)}
+            for i, line in enumerate(lines):
+                self.write(top + i, x, self.channel, values[line])
 
     @contextmanager
     def _pixels(self) -> Iterator[tuple[Any, ...]]:
