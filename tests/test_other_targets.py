@@ -11,7 +11,7 @@ import pytest
 import gridwarp as gw
 from gridwarp.api import dispatch, matrices, prepare
 from gridwarp.backends import clike, cpu_device
-from gridwarp.backends.cpu import jit, pool_source, render
+from gridwarp.backends.cpu import entry, jit, pool_source, render
 from gridwarp.backends.cpu.target import Target, x86_target
 from gridwarp.backends.device import Constant, Device
 
@@ -114,7 +114,7 @@ def test_compiles_for_neon_and_avx512(name, machine, monkeypatch):
 
 
 def test_pool_compiles_for_aarch64():
-    code = jit.compile_object(pool_source.pool_source(AARCH64), AARCH64)
+    code = jit.compile_object(pool_source.pool_source(AARCH64) + entry.SOURCE, AARCH64)
     assert int.from_bytes(code[18:20], "little") == ELF_MACHINES["aarch64"]
 
 

@@ -14,7 +14,7 @@ from gridwarp.ir.launch import Launch, Traits
 Compiled = TypeVar("Compiled")
 
 # Runs a launch, given the addresses of the call's arrays and a stream.
-Runner: TypeAlias = Callable[[list[int], int], None]
+Runner: TypeAlias = Callable[[list[int], int], object]
 
 # LLVM may be used by one thread at a time, and a fork must not copy it in mid-use.
 compiling = threading.RLock()

@@ -17,6 +17,7 @@ from gridwarp.api.arrays.kind import (
 )
 from gridwarp.ir.dtypes import DType
 from gridwarp.ir.launch import CACHE_LINE
+from gridwarp.ir.storage import dense_strides
 
 # NumPy's C interface puts the data pointer right after the object header. Reading it there takes
 # a fifth of the time of `array.ctypes.data`.
@@ -66,9 +67,12 @@ class NumpyKind(ArrayKind):
         strides = tuple(stride * dtype.itemsize for stride in info.strides)
 
         size = info.byte_range[1]
+        in_c_order = info.strides == dense_strides(shape, range(len(shape))[::-1])  # Quicker.
 
         def allocate(addresses: list[int]) -> Any:
-            array = np.ndarray(shape, dtype, None, 0, strides)
+            array = (
+                np.empty(shape, dtype) if in_c_order else np.ndarray(shape, dtype, None, 0, strides)
+            )
             addresses.append(_word_at(id(array) + _DATA_FIELD).value)
             return array
 

@@ -1,6 +1,5 @@
 """The host processor as a device."""
 
-import struct
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -47,13 +46,4 @@ class CpuDevice(Device[_Compiled]):
     def bind(self, launch: Launch, compiled: _Compiled, constants: Sequence[Constant]) -> Runner:
         threads = max(1, min(launch.groups, launch.work // _WORK_A_THREAD))
         fields = (compiled.address, launch.groups, compiled.scratch_bytes, threads, *launch.scalars)
-        block = struct.pack(f"{len(fields)}q", *fields)
-        pack = struct.Struct(f"{len(launch.pointers)}Q").pack
-        pick, tables = launch.pointer_picker(), [constant.address for constant in constants]
-        run, pool = self.pool.run, self.pool.state
-
-        def runner(addresses: list[int], stream: int, _held: object = constants) -> None:
-            if run(pool, block, pack(*pick(addresses + tables))):
-                raise MemoryError(f"no memory for {compiled.scratch_bytes} bytes of scratch")
-
-        return runner
+        return self.pool.entry.runner(fields, launch.pointers, constants)

@@ -2,8 +2,8 @@
 
 import ctypes
 import os
-from collections.abc import Callable
 
+from gridwarp.backends.cpu import entry
 from gridwarp.backends.cpu.jit import link
 from gridwarp.backends.cpu.pool_source import IMPORTS, pool_source
 from gridwarp.backends.cpu.target import Target
@@ -12,20 +12,18 @@ MOST_THREADS = 256
 
 
 class Pool:
-    """`run(state, launch, pointers)` releases the GIL and returns when every group is done."""
-
     def __init__(self, target: Target, threads: int) -> None:
         imports = {
             name: ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
-            for name in IMPORTS
+            for name in (*IMPORTS, *entry.IMPORTS)
         }
-        run, prepare = link(pool_source(target), target, ["run", "prepare"], imports)
-        # Without declared argument types, ctypes passes arrays and bytes by address at less cost.
-        self.run: Callable[..., int] = ctypes.CFUNCTYPE(ctypes.c_int)(run)
+        source = pool_source(target) + entry.SOURCE
+        start, prepare = link(source, target, ["entry", "prepare"], imports)
         self._prepare = ctypes.CFUNCTYPE(None)(prepare)
         self.state = (ctypes.c_int64 * (16 * MOST_THREADS))()
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.state))  # Workers outlive the interpreter.
         self.threads = threads
+        self.entry = entry.Entry(start, self.state)
         self._prepare(self.state)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._forget_workers)

@@ -261,8 +261,8 @@ define void @prepare(ptr %pool) nounwind {{
   ret void
 }}
 
-; Returns 1 if the caller had no scratch memory.
-define i32 @run(ptr %pool, ptr %launch, ptr %pointers) nounwind {{
+; Returns true if the caller had no scratch memory.
+define i1 @run(ptr %pool, ptr %launch, ptr %pointers) nounwind {{
 entry:
   %job = alloca %Job, align 64
   %header = load [4 x i64], ptr %launch
@@ -313,8 +313,7 @@ alone:
   br label %done
 done:
   %failed = phi i1 [%failed.together, %together], [%failed.alone, %alone]
-  %status = zext i1 %failed to i32
-  ret i32 %status
+  ret i1 %failed
 }}
 """
 

@@ -1,0 +1,117 @@
+"""Runners that are built-in functions, which cost a microsecond less than a call through ctypes.
+
+The generated function uses only CPython's stable interface. Its `self` is a tuple that begins with
+the address of a record: the pool, the launch, how many pointers the kernel takes, and for each a
+position in the call's list of addresses, or -1 and the address of a table.
+"""
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any
+
+from gridwarp.backends.device import Constant, Runner
+from gridwarp.ir.launch import Pointer
+
+IMPORTS = (
+    "PyErr_NoMemory",
+    "PyEval_RestoreThread",
+    "PyEval_SaveThread",
+    "PyList_GetItem",
+    "PyLong_AsVoidPtr",
+    "PyLong_FromLong",
+    "PyTuple_GetItem",
+)
+
+SOURCE = """
+declare ptr @PyErr_NoMemory()
+declare void @PyEval_RestoreThread(ptr)
+declare ptr @PyEval_SaveThread()
+declare ptr @PyList_GetItem(ptr, i64)
+declare ptr @PyLong_AsVoidPtr(ptr)
+declare ptr @PyLong_FromLong(i64)
+declare ptr @PyTuple_GetItem(ptr, i64)
+
+%Record = type { ptr, ptr, i64, [0 x { i64, ptr }] }
+
+define ptr @entry(ptr %self, ptr %arguments, i64 %given) nounwind {
+start:
+  %addresses = load ptr, ptr %arguments
+  %boxed.record = call ptr @PyTuple_GetItem(ptr %self, i64 0)
+  %record = call ptr @PyLong_AsVoidPtr(ptr %boxed.record)
+  %header = load { ptr, ptr, i64 }, ptr %record
+  %pool = extractvalue { ptr, ptr, i64 } %header, 0
+  %launch = extractvalue { ptr, ptr, i64 } %header, 1
+  %count = extractvalue { ptr, ptr, i64 } %header, 2
+  %pointers = alloca ptr, i64 %count
+  br label %pick
+pick:
+  %i = phi i64 [0, %start], [%next.i, %keep]
+  %origin.field = getelementptr %Record, ptr %record, i64 0, i32 3, i64 %i
+  %origin = load { i64, ptr }, ptr %origin.field
+  %position = extractvalue { i64, ptr } %origin, 0
+  %table = extractvalue { i64, ptr } %origin, 1
+  %is.table = icmp slt i64 %position, 0
+  br i1 %is.table, label %keep, label %unbox
+unbox:
+  %boxed = call ptr @PyList_GetItem(ptr %addresses, i64 %position)
+  %address = call ptr @PyLong_AsVoidPtr(ptr %boxed)
+  br label %keep
+keep:
+  %pointer = phi ptr [%table, %pick], [%address, %unbox]
+  %slot = getelementptr ptr, ptr %pointers, i64 %i
+  store ptr %pointer, ptr %slot
+  %next.i = add i64 %i, 1
+  %more = icmp slt i64 %next.i, %count
+  br i1 %more, label %pick, label %go
+go:
+  %thread = call ptr @PyEval_SaveThread()
+  %failed = call i1 @run(ptr %pool, ptr %launch, ptr %pointers)
+  call void @PyEval_RestoreThread(ptr %thread)
+  br i1 %failed, label %raise, label %done
+raise:
+  %null = call ptr @PyErr_NoMemory()
+  ret ptr %null
+done:
+  %zero = call ptr @PyLong_FromLong(i64 0)
+  ret ptr %zero
+}
+"""
+
+_FASTCALL = 0x80
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+_new_function = ctypes.PYFUNCTYPE(
+    ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+)(("PyCFunction_NewEx", ctypes.pythonapi))
+
+
+class Entry:
+    def __init__(self, address: int, pool_state: Any) -> None:
+        self._definition = _MethodDefinition(b"launch", address, _FASTCALL, None)
+        # Runners point at the definition for as long as they live.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._definition))
+        self._pool = ctypes.addressof(pool_state)
+
+    def runner(
+        self, fields: Sequence[int], pointers: Sequence[Pointer], constants: Sequence[Constant]
+    ) -> Runner:
+        """A function that runs the launch with these fields, without the GIL."""
+        launch = (ctypes.c_int64 * len(fields))(*fields)
+        words = [self._pool, ctypes.addressof(launch), len(pointers)]
+        tables = iter(constants)
+        for pointer in pointers:
+            origin = pointer.origin
+            words += (origin, 0) if isinstance(origin, int) else (-1, next(tables).address)
+        record = (ctypes.c_int64 * len(words))(*words)
+        held = (ctypes.addressof(record), record, launch, constants)
+        runner: Runner = _new_function(ctypes.addressof(self._definition), held, None)
+        return runner
