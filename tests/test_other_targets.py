@@ -76,7 +76,7 @@ class CompileOnly(Device):
     def bind(self, launch, compiled, constants):
         return lambda addresses, stream: None
 
-    describe = synchronize = None
+    synchronize = None
 
 
 def compiled_machines(call, device, monkeypatch):

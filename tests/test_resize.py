@@ -3,19 +3,19 @@
 import numpy as np
 import pytest
 import reference
-from conftest import CHANNELS, DTYPES, FLOATS, INTEGERS, LAYOUTS, pairwise, random_array
+from conftest import (
+    CHANNELS,
+    COORDINATES,
+    DTYPES,
+    FLOATS,
+    INTEGERS,
+    LAYOUTS,
+    pairwise,
+    random_array,
+)
 from reference import assert_rounded, assert_same
 
 MODES = ("nearest", "linear", "cubic", "area", "lanczos")
-COORDINATES = (
-    "half_pixel",
-    "align_corners",
-    "asymmetric",
-    "pytorch_half_pixel",
-    "half_pixel_symmetric",
-    "tf_half_pixel_for_nn",
-    "tf_crop_and_resize",
-)
 # Input and output shapes in 3D. Lower ranks take the last axes.
 SHAPES = {
     "tiny": ((2, 2, 3), (3, 3, 2)),

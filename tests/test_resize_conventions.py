@@ -9,19 +9,10 @@ import numpy as np
 import peers
 import pytest
 import reference
-from conftest import pairwise, random_array
+from conftest import COORDINATES, pairwise, random_array
 
 import gridwarp as gw
 
-COORDINATES = (
-    "half_pixel",
-    "align_corners",
-    "asymmetric",
-    "pytorch_half_pixel",
-    "half_pixel_symmetric",
-    "tf_half_pixel_for_nn",
-    "tf_crop_and_resize",
-)
 FLAGS = COORDINATES[:3]
 NEAREST_MODES = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
 LENGTHS = range(1, 65)

@@ -64,23 +64,25 @@ def prepare(
         launch = _between_streams(
             launch, [k.stream_getter(target) for k in others.values()], target
         )
-    allocate = kinds[-1].allocator(infos[-1])
+    if out is None:
+        allocate = kinds[-1].allocator(infos[-1])
 
-    def run_into_new(addresses: list[int], out: None) -> Any:
-        result = allocate(addresses)
-        launch(addresses, stream())
-        return result
+        def run_into_new(addresses: list[int], out: None) -> Any:
+            result = allocate(addresses)
+            launch(addresses, stream())
+            return result
 
-    check_overlap = _overlap_check(names, infos) if out is not None else None
+        return Prepared(run_into_new, table_bytes, target)
+
+    check_overlap = _overlap_check(names, infos)
 
     def run_into_out(addresses: list[int], out: Any) -> Any:
-        assert check_overlap is not None
         check_overlap(addresses)
         kinds[-1].before_write(out)
         launch(addresses, stream())
         return out
 
-    return Prepared(run_into_new if out is None else run_into_out, table_bytes, target)
+    return Prepared(run_into_out, table_bytes, target)
 
 
 def _compile(

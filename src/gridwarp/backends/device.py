@@ -48,10 +48,6 @@ class Device(ABC, Generic[Compiled]):
         return self.bind(launch, compiled, [self.upload(table) for table in launch.constants])
 
     @abstractmethod
-    def describe(self) -> str:
-        """One line about the hardware."""
-
-    @abstractmethod
     def synchronize(self) -> None:
         """Wait for everything that has been launched."""
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Literal, get_args
 
 from gridwarp.errors import check_choice
+from gridwarp.ir.convert import Rounding
 
 COORDINATES = (
     "half_pixel",
@@ -22,7 +23,6 @@ RESIZE_MODES = ("nearest", "linear", "cubic", "area", "lanczos")
 
 Arithmetic = Literal["exact", "multiply", "fused", "divide", "affine"]
 NearestMode = Literal["auto", "floor", "ceil", "round_prefer_floor", "round_prefer_ceil"]
-Rounding = Literal["even", "up", "away", "trunc"]
 SizeRule = Literal["tolerant", "float64", "float32"]
 AreaRule = Literal["overlap", "bins"]
 GridTies = Literal["even", "up"]

@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gridwarp.errors import check_choice
-from gridwarp.ops.conventions import COORDINATES, Convention, Rounding
+from gridwarp.ir.convert import Rounding
+from gridwarp.ops.conventions import Convention
 from gridwarp.ops.positions import AxisMap, nearest_indices, positions
 from gridwarp.ops.taps import Filter, Table, area_table, filter_table, identity_table, quantised
 
 __all__ = ["Resampling", "Table", "output_lengths", "resampling"]
 
-_MAX_LENGTH = 2**31 - 1
 _CACHED_TABLES = 128
 _MAX_CACHED_LENGTH = 8192
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -65,13 +64,12 @@ def resampling(
 ) -> Resampling:
     """Return the tables that resize axes of `lengths` to `size`, or by `scale`.
 
-    No input or output length may be 0. `dtype` names the input's type.
+    The caller has checked the names and the lengths, of which none is 0.
+    `dtype` names the input's type.
     """
     if size is None:
         assert scale is not None
         size = output_lengths(lengths, scale, convention)
-    if max(*lengths, *size) > _MAX_LENGTH:
-        raise ValueError(f"a resized axis must be shorter than 2**31, got {lengths} to {size}")
 
     coordinates = _choose_coordinates(coordinates, mode, convention)
     floors = mode == "nearest" and convention.nearest_mode == "floor"
@@ -117,14 +115,13 @@ def _scaled_length(length: int, factor: float, rule: str) -> int:
 def _choose_coordinates(coordinates: str | None, mode: str, convention: Convention) -> str:
     if mode == "area":
         if coordinates is not None and coordinates != "half_pixel":
-            check_choice("coordinates", coordinates, COORDINATES)
             raise ValueError(
                 "coordinates must be 'half_pixel' or None with mode='area', which averages "
                 f"between pixel edges, got {coordinates!r}"
             )
         return "half_pixel"
     if coordinates is not None:
-        return check_choice("coordinates", coordinates, COORDINATES)
+        return coordinates
     if mode == "nearest" and convention.nearest_coordinates is not None:
         return convention.nearest_coordinates
     if convention.coordinates is None:

@@ -39,7 +39,6 @@ class CudaDevice(Device[Any]):
             raise DeviceError(f"there is no cuda:{ordinal}: {len(descriptions)} GPUs are visible")
         super().__init__(f"cuda:{ordinal}", TRAITS)
         handle = checked(driver.cuDeviceGet(ordinal))
-        self._description = descriptions[ordinal]
         self._architecture = _architecture(handle)
         self._context = checked(driver.cuDevicePrimaryCtxRetain(handle))
         self._captured: dict[int, object] = {}
@@ -49,9 +48,6 @@ class CudaDevice(Device[Any]):
         address = checked(driver.cuGetProcAddress(b"cuLaunchKernelEx", 13000, 0))
         self._launch = ctypes.CFUNCTYPE(ctypes.c_int)(int(address))
         self.allocator = Allocator(handle, self._context)
-
-    def describe(self) -> str:
-        return self._description
 
     def synchronize(self) -> None:
         with using(self._context):
