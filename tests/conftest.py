@@ -66,11 +66,38 @@ class Backend:
 
         return getattr(gridwarp, operator)(*arguments, **options)
 
+    def put(self, array):
+        """The array on this back end."""
+        return array
+
+    def get(self, result):
+        return result
+
+    def run(self, function, *arguments, **options):
+        """Call any function with its arrays, also those in lists, on this back end."""
+        result = function(*map(self.put_all, arguments), **options)
+        return [*map(self.get, result)] if isinstance(result, list | tuple) else self.get(result)
+
+    def plan(self, fused, *arguments):
+        return fused.plan(*map(self.put_all, arguments))
+
+    def put_all(self, value):
+        if isinstance(value, list):
+            return [self.put_all(item) for item in value]
+        return self.put(value) if isinstance(value, np.ndarray) else value
+
 
 class CudaBackend(Backend):
     """Runs them on CUDA tensors with the same strides. Matrices and fills stay on the host."""
 
     name = "cuda"
+
+    def put(self, array):
+        return to_cuda(array)
+
+    def get(self, result):
+        assert result.is_cuda
+        return from_cuda(result)
 
     def call(self, operator, *arguments, **options):
         moved = [name for name in ("flow", "coords", "out") if options.get(name) is not None]
@@ -103,7 +130,7 @@ def _bytes_spanned(array):
     if array.size == 0:
         return np.empty(0, np.uint8)
     low, high = np.lib.array_utils.byte_bounds(array)
-    first = array[(slice(1),) * array.ndim].reshape(1).view(np.uint8)
+    first = array[(*[slice(1)] * array.ndim, ...)].reshape(1).view(np.uint8)
     return np.lib.stride_tricks.as_strided(first, (high - low,), (1,))
 
 

@@ -10,10 +10,9 @@ import pytest
 
 import gridwarp as gw
 from gridwarp.api import dispatch, matrices, prepare
-from gridwarp.backends import clike, cpu_device
-from gridwarp.backends.cpu import entry, jit, pool_source, render
+from gridwarp.backends import cpu_device
+from gridwarp.backends.cpu import bundle, entry, jit, pool_source, render
 from gridwarp.backends.cpu.target import Target, x86_target
-from gridwarp.backends.device import Constant, Device
 
 AARCH64 = Target("aarch64-unknown-linux-gnu", "generic", "+neon")
 ELF_MACHINES = {"x86_64": 62, "aarch64": 183, "cuda": 190}
@@ -60,23 +59,15 @@ CALLS = {
 }
 
 
-class CompileOnly(Device):
-    """Compiles each kernel and runs none."""
+class CompileOnly:
+    """A device that compiles each bundle and runs none."""
 
-    def __init__(self, traits, compile_kernel):
-        super().__init__("cpu", traits)
-        self.compile_kernel = compile_kernel
+    def __init__(self, traits, compile_bundle):
+        self.traits, self.compile_bundle, self.codes = traits, compile_bundle, []
 
-    def compile(self, kernel):
-        return self.compile_kernel(kernel)
-
-    def upload(self, values):
-        return Constant(0, values)
-
-    def bind(self, launch, compiled, constants):
+    def prepare(self, bundle):
+        self.codes += self.compile_bundle(bundle)
         return lambda addresses, stream: None
-
-    synchronize = None
 
 
 def compiled_machines(call, device, monkeypatch):
@@ -85,18 +76,18 @@ def compiled_machines(call, device, monkeypatch):
     monkeypatch.setattr(dispatch, "_prepared", type(dispatch._prepared)())
     monkeypatch.setattr(matrices, "_refuse_singular", lambda *_: None)  # Nothing is computed.
     call()
-    assert all(code.startswith(b"\x7fELF") for code in device.kernels.values())
-    return {int.from_bytes(code[18:20], "little") for code in device.kernels.values()}
+    assert all(code.startswith(b"\x7fELF") for code in device.codes)
+    return {int.from_bytes(code[18:20], "little") for code in device.codes}
 
 
 @pytest.mark.skipif(sys.platform == "darwin", reason="NVRTC has no macOS build")
 @pytest.mark.parametrize("name", CALLS)
 def test_cuda_source_compiles(name, monkeypatch):
+    from gridwarp.backends.cuda.bundle import source
     from gridwarp.backends.cuda.compiler import compile_cubin
     from gridwarp.backends.cuda.device import TRAITS
-    from gridwarp.backends.cuda.dialect import CUDA
 
-    device = CompileOnly(TRAITS, lambda kernel: compile_cubin(clike.render(kernel, CUDA), "sm_80"))
+    device = CompileOnly(TRAITS, lambda bundle: [compile_cubin(source(bundle), "sm_80")])
     assert compiled_machines(CALLS[name], device, monkeypatch) == {ELF_MACHINES["cuda"]}
 
 
@@ -106,16 +97,19 @@ def test_compiles_for_neon_and_avx512(name, machine, monkeypatch):
     avx512 = x86_target("avx512")
     linux_avx512 = Target("x86_64-unknown-linux-gnu", avx512.cpu, avx512.features)
     target = AARCH64 if machine == "aarch64" else linux_avx512
-    device = CompileOnly(
-        target.traits,
-        lambda kernel: jit.compile_object(render.render(kernel, target), target),
-    )
+
+    def compile_bundle(bundle):
+        kernels = (family.parts[0].trace() for family in bundle.families)
+        return [jit.compile_object(render.render(kernel, target), target) for kernel in kernels]
+
+    device = CompileOnly(target.traits, compile_bundle)
     assert compiled_machines(CALLS[name], device, monkeypatch) == {ELF_MACHINES[machine]}
 
 
 def test_pool_compiles_for_aarch64():
-    code = jit.compile_object(pool_source.pool_source(AARCH64) + entry.SOURCE, AARCH64)
-    assert int.from_bytes(code[18:20], "little") == ELF_MACHINES["aarch64"]
+    for source in (pool_source.pool_source(AARCH64) + entry.SOURCE, bundle.SOURCE):
+        code = jit.compile_object(source, AARCH64)
+        assert int.from_bytes(code[18:20], "little") == ELF_MACHINES["aarch64"]
 
 
 @pytest.mark.parametrize(("level", "feature"), [("sse4", "sse4.1"), ("avx2", "avx2")])

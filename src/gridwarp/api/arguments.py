@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -72,15 +72,44 @@ def parse_scale(scale: Any, rank: int) -> tuple[float, ...]:
     return tuple(map(float, factors))
 
 
-def check_size_limits(name: str, shape: Sequence[int]) -> None:
-    if max(shape, default=0) > LONGEST_AXIS or math.prod(shape) > MOST_ELEMENTS:
+def parse_integers(name: str, given: Any) -> tuple[int, ...]:
+    numbers = given if isinstance(given, tuple) else (given,)
+    if not all(isinstance(number, int) for number in numbers):
+        raise TypeError(f"{name} must be an integer or a sequence of them, got {given!r}")
+    return tuple(map(int, numbers))
+
+
+def parse_axes(name: str, given: Any, shape: Sequence[int], added: int = 0) -> tuple[int, ...]:
+    """Axes of an array that has `added` more than `shape`, counted from 0. None is all."""
+    rank = len(shape) + added
+    axes = tuple(range(rank)) if given is None else parse_integers(name, given)
+    if not all(-rank <= axis < rank for axis in axes):
         raise ValueError(
-            f"{name} must have at most 2**30 elements along an axis and 2**38 in all, "
-            f"got shape {tuple(shape)}"
+            f"{name} must be at least {-rank} and below {rank} for an array of shape "
+            f"{tuple(shape)}, got {given}"
         )
+    if len({axis % rank for axis in axes}) < len(axes):
+        raise ValueError(f"{name} must not name an axis twice, got {given}")
+    return tuple(axis % rank for axis in axes)
 
 
-def check_not_empty(source: Sequence[int], result: Sequence[int]) -> None:
+def parse_axis(name: str, given: Any, shape: Sequence[int], added: int = 0) -> int:
+    if not isinstance(given, Integral):
+        raise TypeError(f"{name} must be an integer, got {given!r}")
+    return parse_axes(name, int(given), shape, added)[0]
+
+
+def check_size_limits(name: str, shape: Sequence[int]) -> None:
+    if math.prod(shape) > MOST_ELEMENTS:
+        raise ValueError(f"{name} must have at most 2**38 elements, got shape {tuple(shape)}")
+
+
+def check_sampled_shapes(source: Sequence[int], result: Sequence[int]) -> None:
+    for name, shape in (("x", source), ("the result", result)):
+        if max(shape) > LONGEST_AXIS:
+            raise ValueError(
+                f"{name} must have at most 2**30 elements along an axis, got shape {tuple(shape)}"
+            )
     if 0 in source and 0 not in result:
         raise ValueError(
             f"x must not be empty when the result, of shape {tuple(result)}, is not, "

@@ -1,13 +1,13 @@
 """The path of every call: inspect the arrays, find the prepared call, run it."""
 
-import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from gridwarp.api.arrays import KINDS, adopt
 from gridwarp.api.arrays.dlpack_kind import DLPackArray, hand_over
-from gridwarp.api.job import Function
-from gridwarp.api.prepare import Prepared, prepare
+from gridwarp.api.function import Function, freeze, input_node
+from gridwarp.api.prepare import Prepared
+from gridwarp.api.tracing import Placeholder
 from gridwarp.backends import cuda_device
 from gridwarp.backends.device import compiling
 
@@ -34,27 +34,58 @@ _prepared = _PreparedCalls()
 
 
 def call(
-    function: Function, options: tuple[Any, ...], inputs: Sequence[Any], out: Any, device: object
+    function: Function,
+    options: tuple[Any, ...],
+    inputs: Sequence[Any],
+    out: Any = None,
+    device: object = None,
 ) -> Any:
-    """Every microsecond here is paid by every call."""
+    """Run an operator at once, or record it if an input is traced.
+
+    Every microsecond here is paid by every call.
+    """
     key: tuple[Any, ...] = (function, options, device)
     addresses: list[int] = []
     try:
         for array in inputs if out is None else (*inputs, out):
-            key += KINDS[type(array)].inspect(array, addresses)
-        run = _prepared[key].run
+            kind = KINDS.get(type(array))
+            if kind is None:
+                break
+            key += kind.inspect(array, addresses)
+        else:
+            run = _prepared[key].run
     except (KeyError, TypeError):
-        pass  # New shapes, a new type of array, or options that cannot be hashed.
-    else:
+        kind = None  # New shapes, or options that cannot be hashed.
+    if kind is not None:
         return run(addresses, out)
-    return _call_slowly(function, _freeze(options), inputs, out, device)
+    for array in inputs:
+        if isinstance(array, Placeholder):
+            if out is not None or device is not None:
+                array.trace.request(out, device)
+            return array.trace.apply(function, options, inputs)
+    return _call_slowly(function, freeze(options), inputs, out, device)
+
+
+def find_prepared(key: Hashable, make: Callable[[], Prepared]) -> Prepared:
+    prepared = _prepared.get(key)
+    if prepared is None:
+        prepared = make()
+        _prepared.add(key, prepared)
+    return prepared
+
+
+def hold_borrowed(arrays: Sequence[Any], prepared: Prepared) -> None:
+    """Keep the arrays that came through DLPack alive until a GPU has finished with them."""
+    if prepared.device != "cpu":
+        borrowed = [array for array in arrays if type(array) is DLPackArray]
+        if borrowed:
+            cuda_device(prepared.device).hold_until_done(borrowed)
 
 
 def _call_slowly(
     function: Function, options: tuple[Any, ...], originals: Sequence[Any], out: Any, device: object
 ) -> Any:
-    named = zip(originals, function.names, strict=True)
-    inputs = [adopt(array, name, is_input=True) for array, name in named]
+    inputs = [adopt(array, function.name(i), is_input=True) for i, array in enumerate(originals)]
     target = out if out is None else adopt(out, "out", is_input=False)
     arrays = inputs if out is None else [*inputs, target]
     key: tuple[Any, ...] = (
@@ -65,28 +96,14 @@ def _call_slowly(
     addresses: list[int] = []
     for array in arrays:
         key += KINDS[type(array)].inspect(array, addresses)
-    prepared = _prepared.get(key)
-    if prepared is None:
-        prepared = prepare(function, options, inputs, target, device)
-        _prepared.add(key, prepared)
-    result = prepared.run(addresses, target)
 
-    borrowed = [array for array in arrays if isinstance(array, DLPackArray)]
-    if borrowed and prepared.device != "cpu":
-        cuda_device(prepared.device).hold_until_done(borrowed)
+    def make() -> Prepared:
+        nodes = [input_node(array, i, function.name(i)) for i, array in enumerate(inputs)]
+        return Prepared(nodes, [function.build(nodes, options)], target, device)
+
+    prepared = find_prepared(key, make)
+    result = prepared.run(addresses, target)
+    hold_borrowed(arrays, prepared)
     if out is not None:
         return out
-    return hand_over(result, originals[0]) if isinstance(result, DLPackArray) else result
-
-
-def _freeze(option: Any) -> Any:
-    """An option as plain values that cannot change, so that it can be part of a key."""
-    if hasattr(option, "tolist") and not isinstance(option, type):
-        option = option.tolist()
-    if isinstance(option, list | tuple):
-        return tuple(map(_freeze, option))
-    if isinstance(option, float) and math.isnan(option):
-        return math.nan  # One object, which a key finds by identity.
-    if not isinstance(option, Hashable):
-        raise TypeError(f"an option must be a number, a name or a sequence, got {option!r}")
-    return option
+    return hand_over(result, originals[prepared.model]) if type(result) is DLPackArray else result

@@ -4,15 +4,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from gridwarp.api.arguments import parse_dtype, parse_flag, parse_mode
-from gridwarp.api.arrays.kind import ArrayInfo
 from gridwarp.api.dispatch import call
-from gridwarp.api.job import Function, Job
-from gridwarp.api.sampling import common_batch, parse_sampled_layout, point_axes, sampling_job
+from gridwarp.api.function import Function
+from gridwarp.api.sampling import common_batch, parse_sampled_layout, point_axes, sample_node
 from gridwarp.errors import check_choice
+from gridwarp.graph.movement import arranged
+from gridwarp.graph.node import Node
+from gridwarp.graph.samplers import Sampling
 from gridwarp.ir.dtypes import arithmetic_type
-from gridwarp.ir.storage import Strided
 from gridwarp.ops.conventions import Convention
-from gridwarp.ops.points import Points
+from gridwarp.ops.points import Meaning
 from gridwarp.ops.sample import PADDINGS, TAPS, SampleRule
 
 
@@ -48,8 +49,8 @@ def grid_sample(
     return call(_GRID_SAMPLE, options, (x, grid), out, device)
 
 
-def _plan(
-    arrays: dict[str, ArrayInfo],
+def _build(
+    arrays: dict[str, Node],
     mode: Any,
     padding: Any,
     fill: Any,
@@ -57,7 +58,7 @@ def _plan(
     like: Any,
     layout: Any,
     dtype: Any,
-) -> Job:
+) -> Node:
     x, grid = arrays["x"], arrays["grid"]
     axes = parse_sampled_layout(layout, x)
     rank = len(axes.spatial)
@@ -80,13 +81,12 @@ def _plan(
         ties_up=convention.grid_ties == "up",
         rounds_first=convention.grid_rounds_first or padding == "wrap",
     )
+    meaning: Meaning = "aligned_grid" if aligned else "grid"
+    point_type = arithmetic_type(rule.dtype, grid.dtype)
+    sampling = Sampling(rule, meaning, True, point_type, has_field=True, has_matrix=False)
+    field = arranged(grid, grid_axes)
+    shape = (batch, *field.shape[1:-1])
+    return sample_node("grid_sample", x, axes, [field], shape, result_type, sampling, fill)
 
-    def points(inputs: Sequence[Strided]) -> Points:
-        field = inputs[0].permuted(grid_axes).specialised(-1)
-        point_type = arithmetic_type(rule.dtype, grid.dtype)
-        return Points(field, "aligned_grid" if aligned else "grid", None, True, point_type)
 
-    return sampling_job(x, axes, batch, grid.shape[-1 - rank : -1], result_type, rule, fill, points)
-
-
-_GRID_SAMPLE = Function(["x", "grid"], _plan)
+_GRID_SAMPLE = Function(["x", "grid"], _build)

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gridwarp.ir.storage import Strided
+from gridwarp.graph.affine import identity
+from gridwarp.graph.movement import arranged, view
+from gridwarp.graph.node import Node
 
 _DEFAULTS = {1: "W", 2: "HW", 4: "NCHW", 5: "NCDHW"}
 _SPATIAL = ("W", "HW", "DHW")
@@ -30,8 +32,15 @@ class Layout(NamedTuple):
         by_axis.update(zip(self.spatial, lengths, strict=True))
         return tuple(by_axis[axis] for axis in range(len(self.text)))
 
-    def view(self, tensor: Strided) -> Strided:
-        return tensor.permuted((self.batch, self.channel, *self.spatial))
+    def view(self, array: Node) -> Node:
+        """As (batch, channel, *axes)."""
+        return arranged(array, (self.batch, self.channel, *self.spatial))
+
+    def unview(self, tensor: Node, order: Sequence[int]) -> Node:
+        """The array that a (batch, channel, *axes) tensor views, in a memory order."""
+        axes = (self.batch, self.channel, *self.spatial)
+        array = arranged(tensor, [axes.index(axis) for axis in range(len(self.text))])
+        return view(array, identity(array.shape), array.shape, order)
 
 
 def parse_layout(layout: object, shape: Sequence[int]) -> Layout:

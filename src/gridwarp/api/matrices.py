@@ -1,25 +1,34 @@
 """The matrices of `warp`."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gridwarp.api.arrays.kind import ArrayInfo
 from gridwarp.api.dispatch import call
-from gridwarp.api.job import Function, Job
-from gridwarp.ir.dtypes import F64
-from gridwarp.ir.launch import Fixed
-from gridwarp.ir.storage import Strided
-from gridwarp.ops.invert import Invert
+from gridwarp.api.function import Function
+from gridwarp.api.tracing import Placeholder
+from gridwarp.graph import samplers
+from gridwarp.graph.node import Node
 
 _SHAPES = {2: ((2, 3), (3, 3)), 3: ((3, 4), (4, 4))}
 _ON_HOST = 1  # DLPack's name for the CPU.
 
 
-def as_matrix(name: str, matrix: Any) -> Any:
+def output_to_input(name: str, matrix: Any) -> Any:
+    """The array for the argument "matrix" or "inverse", as a map from output to input."""
+    if isinstance(matrix, Placeholder):
+        node, trace = matrix.trace.own(matrix, name), matrix.trace
+        if node.op == "input" and node.attribute.info.device == "cpu":
+            # Its values are at hand, so it is checked now, and may follow the rest to a GPU.
+            array = output_to_input(name, trace.originals[node.attribute.slot])
+            return trace.placeholder(trace.capture(array, name), trace)
+    array = _as_array(name, matrix)
+    return _invert(array) if name == "matrix" else array
+
+
+def _as_array(name: str, matrix: Any) -> Any:
     if hasattr(matrix, "__dlpack__"):
         return matrix
     try:
@@ -28,7 +37,7 @@ def as_matrix(name: str, matrix: Any) -> Any:
         raise TypeError(f"{name} must be an array or rows of numbers, got {matrix!r}") from None
 
 
-def check_matrix(name: str, matrix: ArrayInfo, *ranks: int) -> int:
+def check_matrix(name: str, matrix: Node, *ranks: int) -> int:
     """Return the batch size of a matrix for data of one of these spatial ranks."""
     shapes = [shape for rank in ranks for shape in _SHAPES[rank]]
     if matrix.shape[-2:] not in shapes or len(matrix.shape) > 3:
@@ -39,23 +48,16 @@ def check_matrix(name: str, matrix: ArrayInfo, *ranks: int) -> int:
     return matrix.shape[0] if len(matrix.shape) == 3 else 1
 
 
-def matrix_view(matrix: Strided) -> Strided:
-    """View as (batch, rows, columns)."""
-    view = matrix if len(matrix.shape) == 3 else matrix.permuted((None, 0, 1))
-    batch, rows, columns = view.shape
-    return view._replace(shape=(batch, Fixed(rows), Fixed(columns)))
-
-
-def invert(matrix: Any) -> Any:
+def _invert(matrix: Any) -> Any:
     """Invert on the matrix's own device.
 
-    To refuse a singular matrix on a GPU, the host would have to wait for it. There it gives NaN,
-    which makes every point non-finite.
+    To refuse a singular matrix on a GPU, or one that a fused function computes, the host would
+    have to wait for it. There it gives NaN, which makes every point non-finite.
     """
-    inverse = call(_INVERT, (), (matrix,), None, None)
+    inverse = call(_INVERT, (), (matrix,))
     if isinstance(inverse, np.ndarray):
         _refuse_singular(matrix, inverse)
-    elif inverse.__dlpack_device__()[0] == _ON_HOST:
+    elif not isinstance(inverse, Placeholder) and inverse.__dlpack_device__()[0] == _ON_HOST:
         _refuse_singular(matrix, np.from_dlpack(inverse))
     return inverse
 
@@ -70,14 +72,9 @@ def _refuse_singular(matrix: Any, inverse: NDArray[Any]) -> None:
         )
 
 
-def _plan(arrays: dict[str, ArrayInfo]) -> Job:
-    matrix = arrays["matrix"]
-    check_matrix("matrix", matrix, *_SHAPES)
-
-    def build(tensors: Sequence[Strided]) -> Invert:
-        return Invert(*map(matrix_view, tensors))
-
-    return Job(matrix.shape, range(len(matrix.shape))[::-1], F64, build)
+def _build(arrays: dict[str, Node]) -> Node:
+    check_matrix("matrix", arrays["matrix"], *_SHAPES)
+    return samplers.invert(arrays["matrix"])
 
 
-_INVERT = Function(["matrix"], _plan)
+_INVERT = Function(["matrix"], _build)

@@ -4,22 +4,22 @@ from collections.abc import Sequence
 from typing import Any
 
 from gridwarp.api.arguments import (
-    check_not_empty,
+    check_sampled_shapes,
     parse_dtype,
     parse_flag,
     parse_mode,
     parse_scale,
     parse_size,
 )
-from gridwarp.api.arrays.kind import ArrayInfo
 from gridwarp.api.dispatch import call
-from gridwarp.api.job import Function, Job
-from gridwarp.api.layout import memory_order, parse_layout
+from gridwarp.api.function import Function
+from gridwarp.api.layout import parse_layout
 from gridwarp.errors import check_choice
-from gridwarp.ir.storage import Strided
-from gridwarp.ops import resize as resize_op
+from gridwarp.graph import samplers
+from gridwarp.graph.node import Node
+from gridwarp.graph.samplers import Resizing
 from gridwarp.ops.conventions import COORDINATES, RESIZE_MODES, Convention
-from gridwarp.ops.tables import output_lengths, resampling
+from gridwarp.ops.tables import output_lengths
 
 # The tables of an axis take up to about 100 bytes for each of its elements while they are built.
 _LONGEST_RESIZED_AXIS = 1 << 26
@@ -66,8 +66,8 @@ def resize(
     return call(_RESIZE, options, (x,), out, device)
 
 
-def _plan(
-    arrays: dict[str, ArrayInfo],
+def _build(
+    arrays: dict[str, Node],
     size: Any,
     scale: Any,
     mode: Any,
@@ -76,7 +76,7 @@ def _plan(
     like: Any,
     layout: Any,
     dtype: Any,
-) -> Job:
+) -> Node:
     x = arrays["x"]
     axes = parse_layout(layout, x.shape)
     batch, channels, lengths = axes.split(x.shape)
@@ -98,23 +98,12 @@ def _plan(
             f"to {new_lengths}"
         )
     shape = axes.join(batch, channels, new_lengths)
-    check_not_empty(x.shape, shape)
-
-    def build(tensors: Sequence[Strided]) -> resize_op.Resize:
-        tables = resampling(
-            lengths,
-            size=size,
-            scale=scale,
-            mode=mode,
-            coordinates=coordinates,
-            antialias=antialias,
-            convention=convention,
-            dtype=x.dtype.name,
-        )
-        source, result = map(axes.view, tensors)
-        return resize_op.resize(source, result, tables)
-
-    return Job(shape, memory_order(x.strides), parse_dtype(dtype, x.dtype), build)
+    check_sampled_shapes(x.shape, shape)
+    resizing = Resizing(
+        lengths, size, scale, mode, coordinates, antialias, convention, x.dtype.name
+    )
+    result = samplers.resize(axes.view(x), new_lengths, parse_dtype(dtype, x.dtype), resizing)
+    return axes.unview(result, x.order)
 
 
-_RESIZE = Function(["x"], _plan)
+_RESIZE = Function(["x"], _build)

@@ -1,24 +1,24 @@
-"""What `grid_sample` and `warp` share: from checked points to a job."""
+"""What `grid_sample` and `warp` share: from checked points to a node."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gridwarp.api.arguments import check_not_empty
-from gridwarp.api.arrays.kind import ArrayInfo
-from gridwarp.api.job import Job
-from gridwarp.api.layout import Layout, memory_order, parse_layout
+from gridwarp.api.arguments import check_sampled_shapes
+from gridwarp.api.layout import Layout, parse_layout
+from gridwarp.graph import samplers
+from gridwarp.graph.node import Node
+from gridwarp.graph.samplers import Sampling
 from gridwarp.ir.dtypes import F64, DType
-from gridwarp.ir.storage import Strided, constant
-from gridwarp.ops.points import Points
-from gridwarp.ops.sample import Sample, SampleRule
+from gridwarp.ops.sample import SampleRule
 
 _LONGEST_FLOAT32_AXIS = (1 << 24) - 8  # Up to here, float32 tells every tap from the next.
 
 
-def parse_sampled_layout(layout: object, x: ArrayInfo) -> Layout:
+def parse_sampled_layout(layout: object, x: Node) -> Layout:
     axes = parse_layout(layout, x.shape)
     if len(axes.spatial) == 1:
         raise ValueError(
@@ -27,7 +27,7 @@ def parse_sampled_layout(layout: object, x: ArrayInfo) -> Layout:
     return axes
 
 
-def point_axes(name: str, points: ArrayInfo, rank: int) -> tuple[int | None, ...]:
+def point_axes(name: str, points: Node, rank: int) -> tuple[int | None, ...]:
     """The (batch, *positions, component) axes of an array of points with components last."""
     if len(points.shape) not in (rank + 1, rank + 2) or points.shape[-1] != rank:
         wanted = ", ".join("DHW"[-rank:])
@@ -39,7 +39,7 @@ def point_axes(name: str, points: ArrayInfo, rank: int) -> tuple[int | None, ...
     return axes if len(axes) == rank + 2 else (None, *axes)
 
 
-def common_batch(axes: Layout, x: ArrayInfo, others: Mapping[str, int]) -> int:
+def common_batch(axes: Layout, x: Node, others: Mapping[str, int]) -> int:
     batch, holder = axes.split(x.shape)[0], "x"
     for name, size in others.items():
         if size != 1 and axes.batch is None:
@@ -56,34 +56,28 @@ def common_batch(axes: Layout, x: ArrayInfo, others: Mapping[str, int]) -> int:
     return batch
 
 
-def sampling_job(
-    x: ArrayInfo,
+def sample_node(
+    name: str,
+    x: Node,
     axes: Layout,
-    batch: int,
-    lengths: Sequence[int],
+    points: Sequence[Node],
+    shape: tuple[int, ...],
     dtype: DType,
-    rule: SampleRule,
+    sampling: Sampling,
     fill: Any,
-    points: Callable[[Sequence[Strided]], Points],
-) -> Job:
-    """`points` builds the sampler's points from the inputs after `x`."""
-    channels = axes.split(x.shape)[1]
-    shape = axes.join(batch, channels, lengths)
-    check_not_empty(x.shape, shape)
-    fill_table = _fill_table(fill, channels, dtype, rule)
-
-    def build(tensors: Sequence[Strided]) -> Sample:
-        source, *inputs, result = tensors
-        source, result = (axes.view(tensor).specialised(1) for tensor in (source, result))
-        located = points(inputs)
-        if max(*source.shape[2:], *lengths) > _LONGEST_FLOAT32_AXIS:
-            located = located._replace(dtype=F64)
-        return Sample(source, result, located, fill_table, rule)
-
-    return Job(shape, memory_order(x.strides), dtype, build)
+) -> Node:
+    """`points` holds the field, the matrix or both. `shape` is the batch and then the positions."""
+    source, (batch, *lengths) = axes.view(x), shape
+    channels = source.shape[1]
+    check_sampled_shapes(x.shape, axes.join(batch, channels, lengths))
+    sampling = sampling.with_fill(_fill_values(fill, channels, dtype, sampling.rule))
+    if max(*source.shape[2:], *lengths) > _LONGEST_FLOAT32_AXIS:
+        sampling = sampling._replace(point_type=F64)
+    result = samplers.sample([source, *points], (batch, channels, *lengths), dtype, sampling, name)
+    return axes.unview(result, x.order)
 
 
-def _fill_table(fill: Any, channels: int, result: DType, rule: SampleRule) -> Strided | None:
+def _fill_values(fill: Any, channels: int, result: DType, rule: SampleRule) -> NDArray[Any] | None:
     values = fill if isinstance(fill, tuple) else (fill,)
     if not all(isinstance(value, Real) for value in values):
         raise TypeError(f"fill must be a number, or one for each channel, got {fill!r}")
@@ -100,6 +94,6 @@ def _fill_table(fill: Any, channels: int, result: DType, rule: SampleRule) -> St
         if not all(low <= value <= high for value in values):
             raise ValueError(f"fill must be from {low} to {high} for {result} results, got {fill}")
     if rule.taps == 1 and not result.is_float:
-        return constant(np.array([round(value) for value in values], result.name))
+        return np.array([round(value) for value in values], result.name)
     with np.errstate(over="ignore"):
-        return constant(np.array(values, rule.dtype.name))
+        return np.array(values, rule.dtype.name)

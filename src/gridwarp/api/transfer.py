@@ -1,7 +1,7 @@
 """Running on a GPU with arrays that are on the host."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -14,11 +14,17 @@ from gridwarp.ir.storage import dense_strides
 
 
 class Transfer:
-    """Dense copies, on the device, of a call's host arrays. The last array is the result."""
+    """Dense copies, on the device, of the host arrays that a call uses. Inputs come first."""
 
-    def __init__(self, infos: Sequence[ArrayInfo], device: str) -> None:
-        self._device = device
-        self._originals = {slot: info for slot, info in enumerate(infos) if info.device != device}
+    def __init__(
+        self, infos: Sequence[ArrayInfo], used: Iterable[int], inputs: int, device: str
+    ) -> None:
+        self._device, self._inputs = device, inputs
+        self._originals = {
+            slot: infos[slot]
+            for slot in used
+            if infos[slot].device != device and 0 not in infos[slot].shape
+        }
         self.infos = list(infos)
         for slot, info in self._originals.items():
             strides = dense_strides(info.shape, memory_order(info.strides))
@@ -29,22 +35,21 @@ class Transfer:
 
     def _run(self, runner: Runner, addresses: list[int], stream: int) -> None:
         device = cuda_device(self._device)
-        result = len(self.infos) - 1
-        copies, views = [], {}
+        copies, results = [], {}
         for slot, info in self._originals.items():
             view = address_view(info, addresses[slot])
-            views[slot] = view.transpose(memory_order(info.strides)[::-1])
-            if slot == result:
+            view = view.transpose(memory_order(info.strides)[::-1])
+            if slot >= self._inputs:
+                results[slot] = view
                 copies.append(device.allocator.allocate(math.prod(info.shape) * info.dtype.size))
             else:
-                dense = np.ascontiguousarray(views[slot])
+                dense = np.ascontiguousarray(view)
                 copies.append(device.allocator.allocate(dense.nbytes, dense.ctypes.data))
             addresses[slot] = copies[-1].address
         runner(addresses, stream)
-        if result in views:
-            host = views[result]
+        for slot, host in results.items():
             dense = host if host.flags.c_contiguous else np.empty(host.shape, host.dtype)
-            device.download(dense.ctypes.data, addresses[result], dense.nbytes, stream)
+            device.download(dense.ctypes.data, addresses[slot], dense.nbytes, stream)
             if dense is not host:
                 host[...] = dense
         device.after_launch(stream, copies)

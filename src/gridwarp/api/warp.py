@@ -4,17 +4,18 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from gridwarp.api.arguments import parse_dtype, parse_mode, parse_size
-from gridwarp.api.arrays.kind import ArrayInfo
+from gridwarp.api.arguments import MATRIX_NAMES, parse_dtype, parse_mode, parse_size
 from gridwarp.api.dispatch import call
-from gridwarp.api.job import Function, Job
+from gridwarp.api.function import Function
 from gridwarp.api.layout import Layout
-from gridwarp.api.matrices import as_matrix, check_matrix, invert, matrix_view
-from gridwarp.api.sampling import common_batch, parse_sampled_layout, point_axes, sampling_job
+from gridwarp.api.matrices import check_matrix, output_to_input
+from gridwarp.api.sampling import common_batch, parse_sampled_layout, point_axes, sample_node
 from gridwarp.errors import check_choice
-from gridwarp.ir.dtypes import F32, arithmetic_type
-from gridwarp.ir.storage import Strided
-from gridwarp.ops.points import Points
+from gridwarp.graph.movement import arranged
+from gridwarp.graph.node import Node
+from gridwarp.graph.samplers import Sampling
+from gridwarp.ir.dtypes import arithmetic_type
+from gridwarp.ops.points import Meaning
 from gridwarp.ops.sample import PADDINGS, TAPS, SampleRule
 
 
@@ -59,9 +60,9 @@ def warp(
     if flow is not None or coords is not None:
         inputs.append(coords if flow is None else flow)
     if matrix is not None:
-        inputs.append(invert(as_matrix("matrix", matrix)))
+        inputs.append(output_to_input("matrix", matrix))
     elif inverse is not None:
-        inputs.append(as_matrix("inverse", inverse))
+        inputs.append(output_to_input("inverse", inverse))
     return call(function, (size, indexing, mode, padding, fill, layout, dtype), inputs, out, device)
 
 
@@ -74,11 +75,11 @@ def _function(*is_missing: bool) -> Function:
             "warp needs one of matrix, inverse, flow and coords, or flow with one matrix, "
             f"got {' and '.join(names) or 'none'}"
         )
-    return Function(["x", *names], _plan)
+    return Function(["x", *names], _build)
 
 
-def _plan(
-    arrays: dict[str, ArrayInfo],
+def _build(
+    arrays: dict[str, Node],
     size: Any,
     indexing: Any,
     mode: Any,
@@ -86,7 +87,7 @@ def _plan(
     fill: Any,
     layout: Any,
     dtype: Any,
-) -> Job:
+) -> Node:
     x = arrays["x"]
     axes = parse_sampled_layout(layout, x)
     rank = len(axes.spatial)
@@ -102,31 +103,27 @@ def _plan(
 
     lengths = axes.split(x.shape)[2] if size is None else parse_size(size, rank)
     batches: dict[str, int] = {}
-    field_axes: Sequence[int | None] = ()
-    field_type = F32
-    for name, info in list(arrays.items())[1:]:
-        if name in ("matrix", "inverse"):
-            batches[name] = check_matrix(name, info, rank)
+    points, point_type = [], rule.dtype
+    for name, array in list(arrays.items())[1:]:
+        if name in MATRIX_NAMES:
+            batches[name] = check_matrix(name, array, rank)
+            points.append(array if array.rank == 3 else arranged(array, (None, 0, 1)))
             continue
-        field_axes = _flow_axes(info, axes) if name == "flow" else point_axes(name, info, rank)
-        batches[name], *positions, _ = (1 if a is None else info.shape[a] for a in field_axes)
+        field_axes = _flow_axes(array, axes) if name == "flow" else point_axes(name, array, rank)
+        points.append(arranged(array, field_axes))
+        batches[name], *positions, _ = points[-1].shape
         if size is not None and lengths != tuple(positions):
             raise ValueError(f"size must be that of {name}, {tuple(positions)}, got {size}")
-        lengths, field_type = tuple(positions), info.dtype
+        lengths, point_type = tuple(positions), arithmetic_type(rule.dtype, array.dtype)
 
-    def points(inputs: Sequence[Strided]) -> Points:
-        field = inputs[0].permuted(field_axes).specialised(-1) if field_axes else None
-        matrix = matrix_view(inputs[-1]) if len(inputs) > bool(field_axes) else None
-        point_type = arithmetic_type(rule.dtype, field_type)
-        return Points(
-            field, "coords" if "coords" in arrays else "flow", matrix, x_first, point_type
-        )
-
-    batch = common_batch(axes, x, batches)
-    return sampling_job(x, axes, batch, lengths, result_type, rule, fill, points)
+    meaning: Meaning = "coords" if "coords" in arrays else "flow"
+    has_matrix = any(name in arrays for name in MATRIX_NAMES)
+    sampling = Sampling(rule, meaning, x_first, point_type, len(points) > has_matrix, has_matrix)
+    shape = (common_batch(axes, x, batches), *lengths)
+    return sample_node("warp", x, axes, points, shape, result_type, sampling, fill)
 
 
-def _flow_axes(flow: ArrayInfo, axes: Layout) -> tuple[int | None, ...]:
+def _flow_axes(flow: Node, axes: Layout) -> tuple[int | None, ...]:
     """The (batch, *positions, component) axes of a flow."""
     text = axes.text if axes.channel is not None else f"C{axes.text}"
     rank = len(axes.spatial)

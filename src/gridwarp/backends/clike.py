@@ -29,6 +29,7 @@ _OPERATORS = {
     "div": "{0} / {1}",
     "and": "{0} & {1}",
     "or": "{0} | {1}",
+    "xor": "{0} ^ {1}",
     "shl": "{0} << {1}",
     "shr": "{0} >> {1}",
     "lt": "{0} < {1}",
@@ -49,7 +50,7 @@ class Dialect:
     types: Mapping[DType, str]
     operations: Mapping[str, str]  # Looked up as "op:dtype" first, and then as "op".
     buffer: str  # type, name, const
-    scratch: str  # type, name, size
+    scratch: str  # type, name, size, offset
     loop_prefix: str  # Schedules do their own unrolling.
     barrier: str
     infinity: str
@@ -83,9 +84,9 @@ class _SourceRenderer(Renderer):
         for i, scalar in enumerate(kernel.scalars):
             parameters.append(f"{types[scalar.dtype]} n{i}")
             self.bind(scalar, Value(f"n{i}", types[scalar.dtype]))
-        for buffer in kernel.scratch:
-            type_ = types[buffer.dtype]
-            self.emit(dialect.scratch.format(type=type_, name=buffer.name, size=buffer.size))
+        for buffer, offset in zip(kernel.scratch, kernel.scratch_offsets(), strict=False):
+            fields = {"type": types[buffer.dtype], "size": buffer.size, "offset": offset}
+            self.emit(dialect.scratch.format(name=buffer.name, **fields))
         for variable, name in self.variables.items():
             self.emit(f"{types[variable.dtype]} {name};")
         self.block(kernel.body)
@@ -101,6 +102,8 @@ class _SourceRenderer(Renderer):
         type_ = self.dialect.types[expr.dtype]
         if op == "const":
             return Value(f"(({type_}) {self._literal(expr.attribute, expr.dtype)})", type_)
+        if op == "elementary":
+            return self.pure(type_, f"{expr.attribute}({', '.join(map(str, args))})", args)
         spellings = self.dialect.operations
         spelling = spellings.get(f"{op}:{expr.dtype}") or spellings.get(op) or _OPERATORS[op]
         return self.pure(type_, spelling.format(*args, type=type_), args)
@@ -171,6 +174,8 @@ class _SourceRenderer(Renderer):
                 self.emit(self.dialect.barrier)
 
     def _literal(self, number: float, dtype: DType) -> str:
+        if number == -(1 << 63) and not dtype.is_float:
+            return f"({number + 1} - 1)"  # Its magnitude is no signed literal.
         if not dtype.is_float:
             return f"{number}u" if number >= 1 << 63 else str(number)
         if math.isnan(number):

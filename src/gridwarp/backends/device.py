@@ -3,13 +3,13 @@
 import os
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 from numpy.typing import NDArray
 
-from gridwarp.ir.kernel import Kernel
-from gridwarp.ir.launch import Launch, Traits
+from gridwarp.ir.bundle import Bundle
+from gridwarp.ir.launch import Traits
 
 Compiled = TypeVar("Compiled")
 
@@ -39,24 +39,41 @@ class Device(ABC, Generic[Compiled]):
         self.traits = traits
         self.kernels: dict[Hashable, Compiled] = {}
 
-    def prepare(self, launch: Launch) -> Runner:
-        compiled = self.kernels.get(launch.key)
-        if compiled is None:
-            with compiling:
-                compiled = self.kernels.get(launch.key) or self.compile(launch.trace())
-                self.kernels[launch.key] = compiled
-        return self.bind(launch, compiled, [self.upload(table) for table in launch.constants])
+    @abstractmethod
+    def prepare(self, bundle: Bundle) -> Runner:
+        """Compile what is new, upload the tables and bind the arguments."""
 
     @abstractmethod
-    def synchronize(self) -> None:
-        """Wait for everything that has been launched."""
-
-    @abstractmethod
-    def compile(self, kernel: Kernel) -> Compiled: ...
+    def source(self, bundle: Bundle) -> str:
+        """The text that is compiled."""
 
     @abstractmethod
     def upload(self, values: NDArray[Any]) -> Constant:
         """Make a C-ordered host array readable by kernels on any stream."""
 
     @abstractmethod
-    def bind(self, launch: Launch, compiled: Compiled, constants: Sequence[Constant]) -> Runner: ...
+    def synchronize(self) -> None:
+        """Wait for everything that has been launched."""
+
+    @abstractmethod
+    def timestamp(self, stream: int) -> Any:
+        """Mark the moment at which a stream finishes the work that is now queued."""
+
+    @abstractmethod
+    def seconds_between(self, start: Any, end: Any) -> float:
+        """Wait for two timestamps, and give the time from one to the other."""
+
+    def compiled(self, key: Hashable, compile_: Callable[[], Compiled]) -> Compiled:
+        """The code of a class of kernels, which is compiled once."""
+        if key not in self.kernels:
+            with compiling:
+                if key not in self.kernels:
+                    self.kernels[key] = compile_()
+        return self.kernels[key]
+
+    def upload_tables(self, bundle: Bundle) -> list[Constant]:
+        """The tables of every part, in the order of its pointers. Each is uploaded once."""
+        tables = [table for part in bundle.parts for table in part.constants]
+        unique = {id(table): table for table in tables}
+        uploaded = {key: self.upload(table) for key, table in unique.items()}
+        return [uploaded[id(table)] for table in tables]

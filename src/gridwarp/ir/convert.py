@@ -1,8 +1,23 @@
-"""Conversions between stored elements and the float types that kernels compute in."""
+"""Conversions between stored elements and the float types that kernels compute in.
+
+Inside a kernel, a value of a half type is either its stored bits or a float32 not yet rounded.
+"""
 
 from typing import Literal, TypeAlias
 
-from gridwarp.ir.dtypes import BF16, BOOL, F16, F32, F64, I32, U16, U32, DType, arithmetic_type
+from gridwarp.ir.dtypes import (
+    BF16,
+    BOOL,
+    F16,
+    F32,
+    F64,
+    I32,
+    TRUTH,
+    U16,
+    U32,
+    DType,
+    arithmetic_type,
+)
 from gridwarp.ir.expr import (
     Expr,
     clamp,
@@ -23,11 +38,23 @@ Rounding: TypeAlias = Literal["even", "up", "away", "trunc"]
 
 def widen(element: Expr, stored: DType, dtype: DType) -> Expr:
     """The value of a stored element, as a float."""
-    if stored is F16:
+    if element.dtype.is_float:
+        pass
+    elif stored is F16:
         element = half_to_float(element)
     elif stored is BF16:
         element = (element.cast(U32) << 16).bitcast(F32)
     return element.cast(dtype)
+
+
+def settle(value: Expr, dtype: DType, rounding: Rounding = "even") -> Expr:
+    """A float as a value of `dtype`. A half type's rounding waits until it is stored."""
+    return _to_single(value) if dtype.is_half else narrow(value, dtype, rounding)
+
+
+def as_stored(value: Expr, dtype: DType) -> Expr:
+    """The element that stores a value of `dtype`."""
+    return value if value.dtype is dtype.carrier else narrow(value, dtype)
 
 
 def narrow(value: Expr, stored: DType, rounding: Rounding = "even") -> Expr:
@@ -61,6 +88,25 @@ def convert(element: Expr, source: DType, target: DType) -> Expr:
     return element.cast(target.carrier)
 
 
+def cast(value: Expr, source: DType, target: DType) -> Expr:
+    """Change a value's type as `astype` does: floats are truncated, and integers wrap around."""
+    if source is target:
+        return as_stored(value, target)
+    if target is BOOL:
+        return truth_of(value, source).cast(BOOL.carrier)
+    if not source.is_float and not target.is_float:
+        return value.cast(target)
+    working = F32 if target is F32 else arithmetic_type(source, target)
+    return narrow(widen(value, source, working), target, "trunc")
+
+
+def truth_of(value: Expr, dtype: DType) -> Expr:
+    """Whether a value is not zero."""
+    if value.op == "cast" and value.args[0].dtype is TRUTH:
+        return value.args[0]
+    return unequal(widen(value, dtype, F32) if dtype.is_half else value, 0)
+
+
 def round_and_saturate(value: Expr, stored: DType, rounding: Rounding) -> Expr:
     """The nearest float that an integer type or bool can hold. NaN gives 0."""
     low, high = stored.limits
@@ -69,6 +115,8 @@ def round_and_saturate(value: Expr, stored: DType, rounding: Rounding) -> Expr:
     value = clamp(value, low, high - (high >> 53))
     if rounding == "even" or stored is BOOL:
         return rint(value)
+    if rounding == "trunc" and low == 0:
+        return floor(value)
     if rounding == "up":
         return floor(value + 0.5)
     size = floor(abs(value) + 0.5 if rounding == "away" else abs(value))

@@ -25,6 +25,10 @@ class DType:
         return self.kind == "float"
 
     @property
+    def is_half(self) -> bool:
+        return self.is_float and self.bits == 16
+
+    @property
     def limits(self) -> tuple[int, int]:
         """The least and the greatest value of an integer type or bool."""
         if self.kind == "signed":
@@ -34,9 +38,12 @@ class DType:
     @property
     def carrier(self) -> "DType":
         """The type that holds this one's bits in a kernel, which computes in neither half type."""
-        if self is BOOL or self in (F16, BF16):
-            return UNSIGNED[self.size]
-        return self
+        return UNSIGNED[self.size] if self is BOOL or self.is_half else self
+
+    @property
+    def working(self) -> "DType":
+        """The type in which a kernel does arithmetic on this one's values."""
+        return F32 if self.is_half else self.carrier
 
 
 F16 = DType("float16", "float", 16)
@@ -49,6 +56,7 @@ BOOL = DType("bool", "bool", 8)
 TRUTH = DType("truth", "bool", 1)  # The result of a comparison. It is never stored.
 
 UNSIGNED = {dtype.size: dtype for dtype in (U8, U16, U32, U64)}
+SIGNED = {dtype.size: dtype for dtype in (I8, I16, I32, I64)}
 STORABLE = {
     dtype.name: dtype for dtype in (F16, BF16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64, BOOL)
 }

@@ -24,7 +24,7 @@ _interned: WeakValueDictionary[tuple[Any, ...], Expr] = WeakValueDictionary()
 class Expr:
     """A scalar, or one value a lane. `==` is identity: compare values with `equal`."""
 
-    __slots__ = ("__weakref__", "args", "attribute", "dtype", "lanes", "op", "serial")
+    __slots__ = ("__weakref__", "args", "attribute", "dtype", "lanes", "newest", "op", "serial")
 
     def __init__(
         self,
@@ -40,6 +40,9 @@ class Expr:
         self.attribute = attribute
         self.lanes: int = max([lanes, *(arg.lanes for arg in args)])
         self.serial = next(_serials)
+        # The serial of the latest counter or changing value that this one depends on.
+        inherited = max((arg.newest for arg in args), default=-1)
+        self.newest: int = self.serial if op in ("counter", "read", "load") else inherited
 
     def __bool__(self) -> bool:
         raise TypeError("a kernel expression has no truth value: use select or Kernel.when")
@@ -85,18 +88,23 @@ class Expr:
     def __or__(self, other: Operand) -> Expr:
         return _binary("or", self, other)
 
+    def __xor__(self, other: Operand) -> Expr:
+        return _binary("xor", self, other)
+
     def __lshift__(self, other: Operand) -> Expr:
         return _binary("shl", self, other)
 
     def __rshift__(self, other: Operand) -> Expr:
-        """Shift an unsigned integer."""
         return _binary("shr", self, other)
 
     def __abs__(self) -> Expr:
         return _node("abs", self.dtype, (self,))
 
     def __lt__(self, other: Operand) -> Expr:
-        return _node("lt", TRUTH, _unify(self, other))
+        a, b = _unify(self, other)
+        if a.op == b.op == "const" and not a.dtype.is_float:
+            return const(a.attribute < b.attribute, TRUTH)
+        return _node("lt", TRUTH, (a, b))
 
     def __le__(self, other: Operand) -> Expr:
         return _node("le", TRUTH, _unify(self, other))
@@ -158,6 +166,8 @@ def all_lanes(condition: Expr) -> Expr:
 
 def select(condition: Expr, chosen: Operand, otherwise: Operand) -> Expr:
     a, b = _unify(chosen, otherwise)
+    if condition.op == "const":
+        return a if condition.attribute else b
     return _node("select", a.dtype, (condition, a, b))
 
 
@@ -189,6 +199,11 @@ def floor(value: Expr) -> Expr:
 def rint(value: Expr) -> Expr:
     """Round to a whole number, ties to even."""
     return _node("rint", value.dtype, (value,))
+
+
+def elementary(name: str, *args: Expr) -> Expr:
+    """A function of floats from C's mathematical library, such as "exp" or "pow"."""
+    return _node("elementary", args[0].dtype, args, name)
 
 
 def half_to_float(bits: Expr) -> Expr:

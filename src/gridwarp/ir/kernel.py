@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import TypeAlias
 
 from gridwarp.ir.dtypes import DType
@@ -117,6 +118,16 @@ Statement: TypeAlias = Load | Store | Control
 Block: TypeAlias = list[Statement]
 
 
+@dataclass
+class _OpenBlock:
+    statements: Block
+    sure_loop: Loop | None = None  # The loop whose body this is, if it is sure to run.
+    loaded: dict[tuple[Buffer, Expr], Expr] = field(default_factory=dict)
+
+    def lets_out(self, index: Expr) -> bool:
+        return self.sure_loop is not None and index.newest < self.sure_loop.counter.serial
+
+
 class Kernel:
     """A function that is run once for each `thread` of each `group`.
 
@@ -135,7 +146,7 @@ class Kernel:
         self.variables: list[Variable] = []
         self.body: Block = []
         self._width = 1
-        self._open_blocks: list[tuple[Block, dict[tuple[Buffer, Expr], Expr]]] = [(self.body, {})]
+        self._open_blocks = [_OpenBlock(self.body)]
 
     def add_buffer(self, dtype: DType, *, writable: bool, pack: int, streams: bool) -> Buffer:
         name = f"data{len(self.buffers)}"
@@ -152,6 +163,11 @@ class Kernel:
         self.scratch.append(Buffer(self, name, dtype, True, 16 // dtype.size, size))
         return self.scratch[-1]
 
+    def scratch_offsets(self) -> list[int]:
+        """Where each scratch buffer starts, in bytes, and lastly their total size."""
+        sizes = (-(-buffer.size * buffer.dtype.size // 64) * 64 for buffer in self.scratch)
+        return [0, *accumulate(sizes)]
+
     def variable(self, initial: Operand, dtype: DType) -> Variable:
         """A new variable. Inside a loop over lanes it holds one value a lane."""
         self.variables.append(Variable(self, dtype, self._width))
@@ -159,27 +175,46 @@ class Kernel:
         return self.variables[-1]
 
     def append(self, statement: Statement) -> None:
-        self._open_blocks[-1][0].append(statement)
+        self._open_blocks[-1].statements.append(statement)
 
     def load(self, buffer: Buffer, index: Expr, in_window: bool) -> Expr:
-        for _, loaded in self._open_blocks:
-            if (buffer, index) in loaded:
-                return loaded[buffer, index]
+        for block in self._open_blocks:
+            if (buffer, index) in block.loaded:
+                return block.loaded[buffer, index]
         value = Expr("load", buffer.dtype, lanes=index.lanes)
-        self.append(Load(buffer, index, value, in_window))
-        if not buffer.writable:
-            self._open_blocks[-1][1][buffer, index] = value
+        statement = Load(buffer, index, value, in_window)
+        if buffer.writable:
+            self.append(statement)
+            return value
+        value.newest = index.newest
+        home = next(block for block in reversed(self._open_blocks) if not block.lets_out(index))
+        home.loaded[buffer, index] = value
+        if home is self._open_blocks[-1]:
+            home.statements.append(statement)
+        else:
+            home.statements.insert(-1, statement)  # Before the loop that is still open.
         return value
+
+    def assume(self, buffer: Buffer, index: Expr, value: Expr) -> None:
+        """Promise that a read-only element equals `value`, so that it need not be loaded."""
+        self._open_blocks[-1].loaded[buffer, index] = value
 
     @contextmanager
     def loop(
-        self, start: Index, stop: Index, step: int = 1, *, steps_back: bool = False
+        self,
+        start: Index,
+        stop: Index,
+        step: int = 1,
+        *,
+        steps_back: bool = False,
+        is_sure: bool = False,
     ) -> Iterator[Expr]:
+        """A loop that `is_sure` to run has its unchanging loads moved in front of it."""
         counter = Expr("counter", self.index_type)
         bounds = lift(start, self.index_type), lift(stop, self.index_type)
         loop = Loop(counter, *bounds, step, steps_back)
         self.append(loop)
-        with self._inside(loop.body):
+        with self._inside(loop.body, loop if is_sure else None):
             yield counter
 
     @contextmanager
@@ -215,7 +250,7 @@ class Kernel:
 
     @contextmanager
     def otherwise(self) -> Iterator[None]:
-        branch = self._open_blocks[-1][0][-1]
+        branch = self._open_blocks[-1].statements[-1]
         assert isinstance(branch, Branch), "otherwise must directly follow when"
         with self._inside(branch.otherwise):
             yield
@@ -224,7 +259,7 @@ class Kernel:
         self.append(Barrier())
 
     @contextmanager
-    def _inside(self, block: Block) -> Iterator[None]:
-        self._open_blocks.append((block, {}))
+    def _inside(self, block: Block, sure_loop: Loop | None = None) -> Iterator[None]:
+        self._open_blocks.append(_OpenBlock(block, sure_loop))
         yield
         self._open_blocks.pop()

@@ -8,7 +8,6 @@ with expressions and buffers in those places.
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from operator import itemgetter
 from typing import Any, Self, TypeAlias
 
 from numpy.typing import NDArray
@@ -40,6 +39,10 @@ class Multiple(int):
         return self
 
 
+class Reach(int):
+    """The greatest value of an index that is no address. It only decides the index type."""
+
+
 @dataclass(frozen=True, eq=False)
 class Pointer:
     """Where a buffer comes from: one of the call's arrays, by position, or a constant."""
@@ -51,6 +54,7 @@ class Pointer:
     writable: bool = False
     pack: int = 1  # The alignment that the kernel relies on, in elements.
     streams: bool = False  # Aligned vectors are written past the cache.
+    displacement: int = 0  # Bytes from the origin's address to the one that the kernel gets.
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,7 @@ class Traits:
     is_gpu: bool
     vector_bytes: int  # The widest register on a CPU; the widest access of one thread on a GPU.
     permutes: bool = False  # One instruction picks lanes of 32 or 64 bits by run-time indices.
+    argument_bytes: int = 1 << 30  # The most that one launch takes.
 
 
 class Launch:
@@ -81,25 +86,24 @@ class Launch:
         self.work = work  # About how many elements are read, to judge whether threads pay.
         self.scalars: list[int] = []
         self.pointers: list[Pointer] = []
+        self._reach = groups * threads
         traits: list[Hashable] = []
         self._collect(arguments, traits)
-        reach = max(groups * threads, *(pointer.extent for pointer in self.pointers))
+        reach = max(self._reach, *(pointer.extent for pointer in self.pointers))
         self.index_type = I64 if reach >= WIDE_INDEX_EXTENT else I32
         self.key = (body, threads, self.index_type, *traits)
+
+    @property
+    def name(self) -> str:
+        return self.body.__name__.strip("_")
 
     @property
     def constants(self) -> list[NDArray[Any]]:
         return [p.origin for p in self.pointers if not isinstance(p.origin, int)]
 
-    def pointer_picker(self) -> Callable[[list[int]], tuple[int, ...]]:
-        """From the addresses of a call's arrays and then of the `constants`, to the kernel's."""
-        from_end = iter(range(-len(self.constants), 0))
-        origins = (pointer.origin for pointer in self.pointers)
-        return itemgetter(*(at if isinstance(at, int) else next(from_end) for at in origins))
-
     def trace(self) -> Kernel:
         """Build the kernel, which serves every launch that has this one's `key`."""
-        kernel = Kernel(self.body.__name__.strip("_"), self.index_type, self.threads)
+        kernel = Kernel(self.name, self.index_type, self.threads)
         self.body(kernel, *_symbolic(self.arguments, kernel))
         return kernel
 
@@ -116,6 +120,8 @@ class Launch:
             elif kind is Pointer:
                 self.pointers.append(leaf)
                 traits.append((leaf.dtype, leaf.writable, leaf.pack, leaf.streams))
+            elif kind is Reach:
+                self._reach = max(self._reach, leaf)
             elif isinstance(leaf, tuple):
                 self._collect(leaf, traits)
             else:

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from gridwarp.ir.convert import as_stored
 from gridwarp.ir.dtypes import STORABLE, DType
 from gridwarp.ir.expr import Expr, Index
-from gridwarp.ir.launch import Fixed, Multiple, Pointer, Size
+from gridwarp.ir.launch import CACHE_LINE, Fixed, Multiple, Pointer, Size
 
 # Axes of channels or components up to this long are compiled in, and unrolled.
 SMALL_AXIS = 4
@@ -30,8 +31,19 @@ class Strided(NamedTuple):
         element: Expr = self.buffer.load(self.offset(index) + offset)
         return element
 
-    def store(self, index: Sequence[Index], element: Expr) -> None:
-        self.buffer.store(self.offset(index), element)
+    def store(self, index: Sequence[Index], value: Expr) -> None:
+        self.buffer.store(self.offset(index), as_stored(value, self.dtype))
+
+    def viewed(self, start: int, shape: Sequence[int], strides: Sequence[int]) -> "Strided":
+        """Other elements of the same buffer, of which the first is `start` past this one's."""
+        pointer, size = self.buffer, self.dtype.size
+        pointer = replace(
+            pointer,
+            extent=max(pointer.extent, _extent(shape, strides)),
+            alignment=min(pointer.alignment, alignment_of(start * size)),
+            displacement=pointer.displacement + start * size,
+        )
+        return Strided(pointer, self.dtype, tuple(shape), _broadcasting(shape, strides))
 
     def permuted(self, axes: Sequence[int | None]) -> "Strided":
         """Reorder the axes. None adds one of length 1."""
@@ -91,10 +103,8 @@ def strided(
     writable: bool = False,
 ) -> Strided:
     """Describe a tensor. An axis of length 1 gets stride 0, and so broadcasts."""
-    strides = tuple(s if length > 1 else 0 for length, s in zip(shape, strides, strict=True))
-    extent = 1 + sum((length - 1) * abs(s) for length, s in zip(shape, strides, strict=True))
-    pointer = Pointer(origin, dtype, extent, alignment, writable)
-    return Strided(pointer, dtype, tuple(shape), strides)
+    pointer = Pointer(origin, dtype, _extent(shape, strides), alignment, writable)
+    return Strided(pointer, dtype, tuple(shape), _broadcasting(shape, strides))
 
 
 def constant(values: NDArray[Any]) -> Strided:
@@ -111,3 +121,15 @@ def dense_strides(shape: Sequence[int], order: Sequence[int]) -> tuple[int, ...]
         strides[axis] = step
         step *= max(shape[axis], 1)
     return tuple(strides)
+
+
+def alignment_of(address: int) -> int:
+    return min(address & -address or CACHE_LINE, CACHE_LINE)
+
+
+def _broadcasting(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, ...]:
+    return tuple(s if length > 1 else 0 for length, s in zip(shape, strides, strict=True))
+
+
+def _extent(shape: Sequence[int], strides: Sequence[int]) -> int:
+    return 1 + sum((length - 1) * abs(s) for length, s in zip(shape, strides, strict=True))

@@ -7,6 +7,7 @@ from gridwarp.ir.convert import widen
 from gridwarp.ir.dtypes import BF16, F16, F32, F64
 from gridwarp.ir.expr import Expr, Index, const, select
 from gridwarp.ir.storage import Strided
+from gridwarp.ops.computed import Tensor
 
 # A matrix is singular if its determinant is this small beside the terms that cancel in it: no
 # more than the rounding of its entries, or of the sum, could leave.
@@ -17,7 +18,7 @@ _SINGULAR_OTHERWISE = 1e-14
 class Invert(NamedTuple):
     """Tensors are (batch, rows, columns). An affine matrix leaves out its last row."""
 
-    source: Strided
+    source: Tensor
     result: Strided
 
     def entries(self, sample: Index) -> list[list[Expr]]:
@@ -34,10 +35,7 @@ class Invert(NamedTuple):
         magnitude = sum(map(abs, terms[1:]), abs(terms[0]))
         least = magnitude * _SINGULAR.get(self.source.dtype, _SINGULAR_OTHERWISE)
         divisor = select(abs(determinant) > least, determinant, float("nan"))
-        return [
-            [(_cofactor(rows, j, i) / divisor).cast(self.result.dtype) for j in range(width)]
-            for i in range(height)
-        ]
+        return [[_cofactor(rows, j, i) / divisor for j in range(width)] for i in range(height)]
 
 
 def _expansion(rows: Sequence[Sequence[Expr]]) -> list[Expr]:

@@ -1,13 +1,15 @@
 """Where a sampler looks: from an output position to a point of the input, in pixels."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from gridwarp.ir.convert import widen
 from gridwarp.ir.dtypes import DType
 from gridwarp.ir.expr import Expr, Index, fma, lift
 from gridwarp.ir.launch import Size
-from gridwarp.ir.storage import Strided
+from gridwarp.ops.computed import Tensor
+
+Meaning: TypeAlias = Literal["grid", "aligned_grid", "coords", "flow"]
 
 
 class Points(NamedTuple):
@@ -17,19 +19,25 @@ class Points(NamedTuple):
     position. The matrix is applied last, and is projective if it is square.
     """
 
-    field: Strided | None
-    meaning: Literal["grid", "aligned_grid", "coords", "flow"]
-    matrix: Strided | None
+    field: Tensor | None
+    meaning: Meaning
+    matrix: Tensor | None
     x_first: bool  # Components are in the reverse of the axes' order.
     dtype: DType
+    # Where only part of the output is made: the start and the step of its positions on each axis.
+    window: tuple[tuple[Size, Size], ...] | None = None
 
     @property
     def uses_position(self) -> bool:
-        return self.meaning == "flow"
+        return self.field is None or self.meaning == "flow"
 
     def at(self, sample: Index, position: Sequence[Index], lengths: Sequence[Size]) -> list[Expr]:
         """The input point, in the order of the axes, for an input of these `lengths`."""
-        point = [lift(index, self.dtype) for index in position]
+        places = position
+        if self.window is not None:
+            pairs = zip(position, self.window, strict=True)
+            places = [start + step * index for index, (start, step) in pairs]
+        point = [lift(place, self.dtype) for place in places]
         if self.field is not None:
             values = [
                 widen(self.field.load((sample, *position, i)), self.field.dtype, self.dtype)
@@ -51,7 +59,7 @@ class Points(NamedTuple):
             return (normalised + 1) * (lift(length - 1, self.dtype) * 0.5)
         return fma(normalised + 1, lift(length, self.dtype) * 0.5, -0.5)
 
-    def _transform(self, matrix: Strided, sample: Index, point: list[Expr]) -> list[Expr]:
+    def _transform(self, matrix: Tensor, sample: Index, point: list[Expr]) -> list[Expr]:
         rank = len(point)
         components = self._components(rank)
 

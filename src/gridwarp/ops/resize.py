@@ -8,13 +8,15 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from gridwarp.ir.convert import Rounding, convert, narrow, round_and_saturate, widen
-from gridwarp.ir.dtypes import DType, arithmetic_type
+from gridwarp.ir.convert import Rounding, as_stored, convert, round_and_saturate, settle, widen
+from gridwarp.ir.dtypes import U8, DType, arithmetic_type
 from gridwarp.ir.expr import Expr, Index, const, fma, select, unequal
 from gridwarp.ir.kernel import Kernel
 from gridwarp.ir.launch import Fixed, Multiple, Size
 from gridwarp.ir.storage import Strided, constant
+from gridwarp.ops.computed import Computed, Indices, Tensor, write
 from gridwarp.ops.tables import Resampling, Table
+from gridwarp.ops.taps import Weights
 
 # Tap counts are rounded up to one of these, or else to a multiple of `TAP_BLOCK` that a loop runs
 # over, so that a few kernels serve every size.
@@ -63,6 +65,7 @@ class Axis(NamedTuple):
 @dataclass(frozen=True)
 class ResizeRule:
     dtype: DType | None  # Of weights and sums. None where elements are only moved.
+    result_type: DType
     order: tuple[int, ...]  # The axes in the order of their passes, which fixes the result's bits.
     rounding: Rounding
     rounds_passes: bool
@@ -71,10 +74,11 @@ class ResizeRule:
 class Resize(NamedTuple):
     """Tensors are (batch, channel, *axes)."""
 
-    source: Strided
-    result: Strided
+    source: Tensor
     axes: tuple[Axis, ...]
     rule: ResizeRule
+    result: Strided = Strided(None, U8, (), ())  # There is none where only `values` are asked for.
+    link: Computed | None = None
 
     @property
     def value_type(self) -> DType:
@@ -100,15 +104,15 @@ class Resize(NamedTuple):
     def read(self, index: Sequence[Index]) -> Expr:
         element = self.source.load(index)
         if self.rule.dtype is None:
-            return element
+            return as_stored(element, self.source.dtype)
         return widen(element, self.source.dtype, self.rule.dtype)
 
-    def write(self, index: Sequence[Index], value: Expr) -> None:
-        if self.rule.dtype is None:
-            element = convert(value, self.source.dtype, self.result.dtype)
-        else:
-            element = narrow(value, self.result.dtype, self.rule.rounding)
-        self.result.store(index, element)
+    def write(self, kernel: Kernel, index: Sequence[Index], value: Expr) -> None:
+        """Store what the last pass has made."""
+        write(kernel, self.result, self.link, [index], [[self._finish(value)]])
+
+    def values(self, kernel: Kernel, indices: Indices) -> list[Expr]:
+        return [self._finish(self.passes(kernel, self.rule.order, [at])[0]) for at in indices]
 
     def compute(
         self, kernel: Kernel, sample: Index, channels: Sequence[Index], position: Sequence[Index]
@@ -118,7 +122,7 @@ class Resize(NamedTuple):
         for index, value in zip(
             indices, self.passes(kernel, self.rule.order, indices), strict=True
         ):
-            self.write(index, value)
+            self.write(kernel, index, value)
 
     def passes(
         self, kernel: Kernel, axes: Sequence[int], indices: Sequence[Sequence[Index]]
@@ -180,20 +184,15 @@ class Resize(NamedTuple):
             return [round_and_saturate(total, stored, rounding) for total in totals]
         return totals
 
+    def _finish(self, value: Expr) -> Expr:
+        if self.rule.dtype is None:
+            return convert(value, self.source.dtype, self.rule.result_type)
+        return settle(value, self.rule.result_type, self.rule.rounding)
 
-def resize(source: Strided, result: Strided, resampling: Resampling) -> Resize:
-    """Build the operator, with two or three axes that lie in the result's memory order."""
-    tables = list(resampling.tables)
-    if len(tables) == 1:
-        tables.insert(0, Table(1, np.zeros(1, np.int32), None))
-        source, result = (tensor.permuted((0, 1, None, 2)) for tensor in (source, result))
-    elif not resampling.rounds_passes and 1 not in result.shape[2:]:
-        slowest_first = [axis for axis in reversed(result.memory_order()) if axis >= 2]
-        source, result = (tensor.permuted((0, 1, *slowest_first)) for tensor in (source, result))
-        tables = [tables[axis - 2] for axis in slowest_first]
 
-    dtype = arithmetic_type(source.dtype, result.dtype)
-    axes = tuple(_pack(table, dtype) for table in tables)
+def resize_rule(resampling: Resampling, source: DType, result: DType) -> ResizeRule:
+    """The rule for two or three axes. It depends on the whole of each, whatever part is made."""
+    tables = resampling.tables
     *planes, rows, columns = range(len(tables))
     if resampling.rounds_passes:
         order = (columns, rows, *planes)
@@ -202,28 +201,37 @@ def resize(source: Strided, result: Strided, resampling: Resampling) -> Resize:
         order = (*planes, columns, rows)
     else:
         order = (*planes, rows, columns)
-    is_filtered = any(axis.weights is not None for axis in axes)
-    rule = ResizeRule(
-        dtype if is_filtered else None, order, resampling.rounding, resampling.rounds_passes
-    )
-    return Resize(source.specialised(1), result.specialised(1), axes, rule)
+    dtype = None if all(map(_only_moves, tables)) else arithmetic_type(source, result)
+    return ResizeRule(dtype, result, order, resampling.rounding, resampling.rounds_passes)
 
 
-def _pack(table: Table, dtype: DType) -> Axis:
+def resize_axis(table: Table, outputs: slice, rule: ResizeRule) -> Axis:
+    """The tables that make some outputs, which are in rising order."""
+    if _only_moves(table):
+        return Axis(_contiguous(table.start[outputs]), None, Fixed(1), Fixed(1))
+    assert table.weights is not None
+    assert rule.dtype is not None
+    return _pack(table.length, table.start[outputs], table.weights[outputs], rule.dtype)
+
+
+def _only_moves(table: Table) -> bool:
+    weights = table.weights
+    return weights is None or (weights.shape[1] == 1 and bool((weights == 1).all()))
+
+
+def _pack(length: int, firsts: NDArray[np.int32], rows: Weights, dtype: DType) -> Axis:
     """Lay a table out for kernels, widened to the next class of tap count."""
-    if table.weights is None or (table.weights.shape[1] == 1 and (table.weights == 1).all()):
-        return Axis(_contiguous(table.start), None, Fixed(1), Fixed(1))
-    outputs, needed = table.weights.shape
+    outputs, needed = rows.shape
     rounded = next((n for n in UNROLLED_TAPS if n >= needed), -(-needed // TAP_BLOCK) * TAP_BLOCK)
-    taps = min(rounded, table.length)
-    start = np.minimum(table.start, table.length - taps)
+    taps = min(rounded, length)
+    start = np.minimum(firsts, length - taps)
     weights = np.zeros((taps, outputs), dtype.name)
     # The last few outputs start earlier than their first tap, to stay inside the input.
-    kept = int(np.searchsorted(table.start, table.length - taps, side="right"))
-    weights[:needed, :kept] = table.weights[:kept].T
+    kept = int(np.searchsorted(firsts, length - taps, side="right"))
+    weights[:needed, :kept] = rows[:kept].T
     if kept < outputs:
-        rows = np.arange(needed)[:, None] + (table.start[kept:] - start[kept:])
-        weights[rows, np.arange(kept, outputs)] = table.weights[kept:].T
+        moved = np.arange(needed)[:, None] + (firsts[kept:] - start[kept:])
+        weights[moved, np.arange(kept, outputs)] = rows[kept:].T
 
     if taps <= UNROLLED_TAPS[-1]:
         return Axis(_contiguous(start), _contiguous(weights), Fixed(taps), Fixed(taps))

@@ -1,10 +1,10 @@
 """Sampling at arbitrary points: the operator behind `grid_sample` and `warp`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gridwarp.ir.convert import convert, narrow, widen
+from gridwarp.ir.convert import as_stored, convert, settle, widen
 from gridwarp.ir.dtypes import I32, DType
 from gridwarp.ir.expr import (
     Expr,
@@ -22,8 +22,9 @@ from gridwarp.ir.expr import (
     unequal,
 )
 from gridwarp.ir.kernel import Kernel
-from gridwarp.ir.launch import Size
+from gridwarp.ir.launch import Fixed, Size
 from gridwarp.ir.storage import Strided
+from gridwarp.ops.computed import Computed, Indices, Tensor, write
 from gridwarp.ops.filters import keys_far, keys_near
 from gridwarp.ops.points import Points
 
@@ -51,92 +52,29 @@ class Anchor(NamedTuple):
 
     first: Expr
     fraction: Expr
+    length: Size  # Of the input.
 
 
-class Sample(NamedTuple):
-    """Tensors are (batch, channel, *axes)."""
+class Locator(NamedTuple):
+    """Finds taps, which are the same for every channel and every input of these lengths."""
 
-    source: Strided
-    result: Strided
     points: Points
-    fill: Strided | None  # One value a channel; None is 0. Of the rule's type if taps are blended.
+    lengths: tuple[Size, ...]
     rule: SampleRule
 
-    @property
-    def lengths(self) -> tuple[Size, ...]:
-        return self.source.shape[2:]
-
-    @property
-    def taps(self) -> int:
-        """Taps of one point."""
-        return int(self.rule.taps ** len(self.lengths))
-
-    def compute(
-        self, kernel: Kernel, sample: Index, channels: Sequence[Index], position: Sequence[Index]
-    ) -> None:
-        """Write some channels of one output position."""
-        anchors = self.locate(sample, position, kernel.index_type)
-        for channel in channels:
-            self.result.store((sample, channel, *position), self.element(sample, channel, anchors))
-
     def locate(self, sample: Index, position: Sequence[Index], index_type: DType) -> list[Anchor]:
-        """Find the taps of an output position. They are the same for every channel."""
         anchors = []
         point = self.points.at(sample, position, self.lengths)
         for coordinate, length in zip(point, self.lengths, strict=True):
             x = self._bring_near(coordinate, lift(length, coordinate.dtype))
             below = floor(x) if self.rule.taps > 1 else x
             first = below.cast(I32).cast(index_type) - (self.rule.taps - 1) // 2
-            anchors.append(Anchor(first, (x - below).cast(self.rule.dtype)))
+            anchors.append(Anchor(first, (x - below).cast(self.rule.dtype), length))
         return anchors
 
     def is_interior(self, anchors: Sequence[Anchor]) -> Expr:
         """Whether every tap is inside the input, so that `interior_element` may be used."""
-        return every(
-            (anchor.first >= 0) & (anchor.first <= length - self.rule.taps)
-            for anchor, length in zip(anchors, self.lengths, strict=True)
-        )
-
-    def interior_offset(self, anchors: Sequence[Anchor]) -> Expr:
-        offset: Expr = self.source.offset((0, 0, *(anchor.first for anchor in anchors)))
-        return offset
-
-    def interior_element(
-        self, sample: Index, channel: Index, offset: Expr, fractions: Sequence[Expr]
-    ) -> Expr:
-        """What `element` gives, bit for bit, for a point that needs no padding."""
-        return self._finish(
-            self._blend(fractions, lambda taps: self._read((sample, channel, *taps), offset))
-        )
-
-    def element(self, sample: Index, channel: Index, anchors: Sequence[Anchor]) -> Expr:
-        """The element of the result at any point."""
-        axes = list(zip(anchors, self.lengths, strict=True))
-
-        def read(taps: Sequence[int]) -> Expr:
-            wanted = [(a.first + tap, n) for tap, (a, n) in zip(taps, axes, strict=True)]
-            value = self._read((sample, channel, *(self._pad(i, n) for i, n in wanted)))
-            if self.rule.padding != "zeros":
-                return value
-            inside = every((i >= 0) & (i < n) for i, n in wanted)
-            if self.fill is None:
-                return select(inside, value, 0)
-            fill = self.fill.load((channel,))
-            if self.rule.taps == 1:
-                fill = convert(fill, self.fill.dtype, self.result.dtype)
-            else:
-                # A fill of NaN must not spoil a point that lies exactly on the last pixel.
-                pairs = zip(anchors, taps, strict=True)
-                weights = (_weights(a.fraction, self.rule.taps)[tap] for a, tap in pairs)
-                fill = select(every(unequal(weight, 0) for weight in weights), fill, 0)
-            return select(inside, value, fill)
-
-        value = self._blend([anchor.fraction for anchor in anchors], read)
-        if self.fill is not None and self.rule.taps > 1:
-            # Weights sum to 1 only up to rounding, but a point far outside is exactly the fill.
-            touches = every((a.first > -self.rule.taps) & (a.first < n) for a, n in axes)
-            value = select(touches, value, self.fill.load((channel,)))
-        return self._finish(value)
+        return every((a.first >= 0) & (a.first <= a.length - self.rule.taps) for a in anchors)
 
     def _bring_near(self, x: Expr, length: Expr) -> Expr:
         """Move a coordinate to an equivalent finite one within a few pixels of the input."""
@@ -156,6 +94,68 @@ class Sample(NamedTuple):
     def _round(self, x: Expr) -> Expr:
         return floor(x + 0.5) if self.rule.ties_up else rint(x)
 
+
+class Sampler(NamedTuple):
+    """Blends the taps of one input, which is (batch, channel, *axes)."""
+
+    source: Tensor
+    fill: Strided | None  # One value a channel; None is 0. Of the rule's type if taps are blended.
+    rule: SampleRule
+    dtype: DType  # Of its values.
+    locator: Fixed  # Its place among the operator's.
+
+    @property
+    def taps(self) -> int:
+        """Taps of one point."""
+        return int(self.rule.taps ** (len(self.source.shape) - 2))
+
+    def interior_offset(self, anchors: Sequence[Anchor]) -> Expr:
+        offset: Expr = self.source.offset((0, 0, *(anchor.first for anchor in anchors)))
+        return offset
+
+    def interior_element(
+        self, sample: Index, channel: Index, anchors: Sequence[Anchor], offset: Expr
+    ) -> Expr:
+        """What `element` gives, bit for bit, for a point that needs no padding.
+
+        `offset` is its `interior_offset`, which takes the place of the anchors in the address.
+        """
+        shortcut = offset - self.interior_offset(anchors)
+
+        def read(taps: Sequence[int]) -> Expr:
+            places = (anchor.first + tap for anchor, tap in zip(anchors, taps, strict=True))
+            return self._read((sample, channel, *places), shortcut)
+
+        return self._finish(self._blend([anchor.fraction for anchor in anchors], read))
+
+    def element(self, sample: Index, channel: Index, anchors: Sequence[Anchor]) -> Expr:
+        """The element of the result at any point."""
+
+        def read(taps: Sequence[int]) -> Expr:
+            wanted = [(a.first + tap, a.length) for tap, a in zip(taps, anchors, strict=True)]
+            value = self._read((sample, channel, *(self._pad(i, n) for i, n in wanted)))
+            if self.rule.padding != "zeros":
+                return value
+            inside = every((i >= 0) & (i < n) for i, n in wanted)
+            if self.fill is None:
+                return select(inside, value, 0)
+            fill = self.fill.load((channel,))
+            if self.rule.taps == 1:
+                fill = convert(fill, self.fill.dtype, self.dtype)
+            else:
+                # A fill of NaN must not spoil a point that lies exactly on the last pixel.
+                pairs = zip(anchors, taps, strict=True)
+                weights = (_weights(a.fraction, self.rule.taps)[tap] for a, tap in pairs)
+                fill = select(every(unequal(weight, 0) for weight in weights), fill, 0)
+            return select(inside, value, fill)
+
+        value = self._blend([anchor.fraction for anchor in anchors], read)
+        if self.fill is not None and self.rule.taps > 1:
+            # Weights sum to 1 only up to rounding, but a point far outside is exactly the fill.
+            touches = every((a.first > -self.rule.taps) & (a.first < a.length) for a in anchors)
+            value = select(touches, value, self.fill.load((channel,)))
+        return self._finish(value)
+
     def _pad(self, index: Expr, length: Size) -> Expr:
         """The pixel that stands for a tap at most two pixels outside. Always a valid index."""
         if self.rule.padding == "wrap":
@@ -167,13 +167,13 @@ class Sample(NamedTuple):
         return clamp(index, 0, length - 1)
 
     def _read(self, index: Sequence[Index], offset: Index = 0) -> Expr:
-        element = self.source.load(index, offset)
+        element, stored = self.source.load(index, offset), self.source.dtype
         if self.rule.taps == 1:
-            return convert(element, self.source.dtype, self.result.dtype)
-        return widen(element, self.source.dtype, self.rule.dtype)
+            return convert(as_stored(element, stored), stored, self.dtype)
+        return widen(element, stored, self.rule.dtype)
 
     def _finish(self, value: Expr) -> Expr:
-        return value if self.rule.taps == 1 else narrow(value, self.result.dtype)
+        return value if self.rule.taps == 1 else settle(value, self.dtype)
 
     def _blend(
         self,
@@ -192,6 +192,70 @@ class Sample(NamedTuple):
         for weight, value in zip(weights[1:], values[1:], strict=True):
             total = fma(weight, value, total)
         return total
+
+
+class Layer(NamedTuple):
+    """A result, (batch, channel, *axes), that `link` makes from the values of some samplers."""
+
+    samplers: tuple[Sampler, ...]
+    result: Strided
+    link: Computed | None
+
+    @property
+    def source(self) -> Tensor:
+        """The input whose layout schedules follow."""
+        return self.samplers[0].source
+
+    @property
+    def taps(self) -> int:
+        return sum(sampler.taps for sampler in self.samplers)
+
+    def write(
+        self,
+        kernel: Kernel,
+        sample: Index,
+        channels: Sequence[Index],
+        position: Sequence[Index],
+        element: Callable[[int, Index], Expr],
+    ) -> None:
+        """Write some channels of a position, given each sampler's `element(slot, channel)`."""
+        for channel in channels:
+            given = [[element(slot, channel)] for slot in range(len(self.samplers))]
+            write(kernel, self.result, self.link, [(sample, channel, *position)], given)
+
+    def compute(
+        self,
+        kernel: Kernel,
+        sample: Index,
+        channels: Sequence[Index],
+        position: Sequence[Index],
+        located: Mapping[Fixed, Sequence[Anchor]],
+    ) -> None:
+        """The same, from the anchors that each of the operator's locators has found."""
+
+        def element(slot: int, channel: Index) -> Expr:
+            sampler = self.samplers[slot]
+            return sampler.element(sample, channel, located[sampler.locator])
+
+        self.write(kernel, sample, channels, position, element)
+
+
+class Sample(NamedTuple):
+    """Layers of one batch size and the same positions. The first has the most channels."""
+
+    locators: tuple[Locator, ...]
+    layers: tuple[Layer, ...]
+
+
+class PointwiseSample(NamedTuple):
+    locator: Locator
+    sampler: Sampler
+
+    def values(self, kernel: Kernel, indices: Indices) -> list[Expr]:
+        return [
+            self.sampler.element(n, channel, self.locator.locate(n, position, kernel.index_type))
+            for n, channel, *position in indices
+        ]
 
 
 def _weights(fraction: Expr, taps: int) -> list[Expr]:

@@ -1,34 +1,32 @@
 """How operators map to lanes, threads and scratch memory. No formula of an operator is here."""
 
+from typing import TypeAlias
+
 from gridwarp.ir.kernel import Kernel
-from gridwarp.ir.launch import Launch
-from gridwarp.ops.copy import Copy
+from gridwarp.ir.launch import Launch, Traits
 from gridwarp.ops.invert import Invert
+from gridwarp.ops.map import Map
 from gridwarp.ops.resize import Resize
 from gridwarp.ops.sample import Sample
 from gridwarp.schedules import cpu, gpu
-from gridwarp.schedules.points import merge_narrow_rows, repack_source
-from gridwarp.schedules.program import Program
+from gridwarp.schedules.maps import arrange
+from gridwarp.schedules.points import merge_narrow_rows
 
-Operator = Copy | Invert | Resize | Sample
+Operator: TypeAlias = Invert | Map | Resize | Sample
 
 
-def schedule(op: Operator, program: Program) -> None:
-    """Add the launches that compute `op`. The choices depend on shapes and strides alone."""
-    family = gpu if program.traits.is_gpu else cpu
+def schedule(op: Operator, traits: Traits) -> Launch:
+    """The launch that computes `op`. The choices depend on shapes and strides alone."""
+    family = gpu if traits.is_gpu else cpu
     if isinstance(op, Invert):
-        launch = Launch(_invert, (op,), groups=op.result.shape[0])
-    elif isinstance(op, Copy):
-        launch = family.copy(op, program.traits)
+        return Launch(_invert, (op,), groups=op.result.shape[0])
+    if isinstance(op, Map):
+        launch: Launch = family.map_(*arrange(op), traits)
     elif isinstance(op, Resize):
-        launch = family.resize(op, program.traits)
+        launch = family.resize(op, traits)
     else:
-        repack = repack_source(op, program)
-        if repack is not None:
-            schedule(repack, program)
-            op = op._replace(source=repack.result.read_only())
-        launch = family.sample(merge_narrow_rows(op), program.traits)
-    program.launches.append(launch)
+        launch = family.sample(merge_narrow_rows(op), traits)
+    return launch
 
 
 def _invert(kernel: Kernel, op: Invert) -> None:

@@ -1,59 +1,72 @@
 """Rearrangements of a sampler that help on every device."""
 
 import math
+from collections.abc import Sequence
+from typing import TypeVar
 
 from gridwarp.ir.storage import Strided
-from gridwarp.ops.copy import Copy
+from gridwarp.ops.computed import Computed, Tensor
 from gridwarp.ops.sample import Sample
-from gridwarp.schedules.program import Program
-from gridwarp.schedules.tiles import is_channel_last
 
 _NARROW = 32  # Rows shorter than this waste lanes.
 _THIN = 64  # One side this many times the others makes a list of points, not a picture.
 _REPACKED_CHANNELS = 8
 
+_Kind = TypeVar("_Kind", bound=Tensor | None)
+
+
+class _ApartError(Exception):
+    """Two axes cannot be stepped through as one."""
+
 
 def merge_narrow_rows(op: Sample) -> Sample:
     """Join short rows of points into one long row, where strides allow."""
-    field, result = op.points.field, op.result
-    if field is None or op.points.uses_position:
+    if any(locator.points.uses_position for locator in op.locators):
         return op
-    for outer in reversed(range(2, len(result.shape) - 1)):
-        if result.shape[-1] >= _NARROW:
+    for outer in reversed(range(2, len(op.layers[0].result.shape) - 1)):
+        if op.layers[0].result.shape[-1] >= _NARROW:
             break
-        merged_field, merged_result = _merge(field, outer - 1, -2), _merge(result, outer, -1)
-        if merged_field is None or merged_result is None:
+        try:
+            op = _merge_rows(op, outer)
+        except _ApartError:
             break
-        field, result = merged_field, merged_result
-    return op._replace(result=result, points=op.points._replace(field=field))
+    return op
 
 
-def is_point_list(op: Sample) -> bool:
-    """Whether the output's shape suggests that neighbouring points lie far apart."""
-    *others, longest = sorted(op.result.shape[2:])
-    stretch = max(op.lengths) / min(op.lengths)
-    return op.points.field is not None and longest >= _THIN * stretch * math.prod(others)
+def repays_repacking(source: Sequence[int], result: Sequence[int], taps: int) -> bool:
+    """Whether a sampler of these shapes gains by first copying its input to channel-last.
+
+    It does if the shape of its field suggests that neighbouring points lie far apart.
+    """
+    *others, longest = sorted(result[2:])
+    stretch = max(source[2:]) / min(source[2:])
+    is_point_list = longest >= _THIN * stretch * math.prod(others)
+    reads_all = math.prod(result) * taps >= math.prod(source)
+    return source[1] >= _REPACKED_CHANNELS and is_point_list and reads_all
 
 
-def repack_source(op: Sample, program: Program) -> Copy | None:
-    """A copy to channel-last, where reading whole pixels at scattered points repays it."""
-    source = op.source
-    if source.shape[1] < _REPACKED_CHANNELS or is_channel_last(source) or not is_point_list(op):
-        return None
-    shape = source.shape if source.strides[0] else (1, *source.shape[1:])
-    if math.prod(op.result.shape) * op.taps < math.prod(shape):
-        return None
-    order = (1, *reversed(range(2, len(shape))), 0)
-    packed = program.temporary(source.dtype, shape, order).specialised(1)
-    return Copy(source._replace(shape=shape), packed)
+def _merge_rows(op: Sample, outer: int) -> Sample:
+    locators = []
+    for locator in op.locators:
+        field = _merge(locator.points.field, outer - 1, -2)
+        locators.append(locator._replace(points=locator.points._replace(field=field)))
+    layers = (
+        layer._replace(result=_merge(layer.result, outer, -1), link=_merge(layer.link, outer, -1))
+        for layer in op.layers
+    )
+    return Sample(tuple(locators), tuple(layers))
 
 
-def _merge(tensor: Strided, outer: int, inner: int) -> Strided | None:
-    shape, strides = list(tensor.shape), list(tensor.strides)
+def _merge(tensor: _Kind, outer: int, inner: int) -> _Kind:
+    if not isinstance(tensor, Strided | Computed):
+        return tensor
+    shape = list(tensor.shape)
+    axes: list[int | None] = list(range(len(shape)))
+    all_strides = [tensor.strides] if isinstance(tensor, Strided) else tensor.all_strides()
     if shape[inner] == 1:
-        strides[inner] = strides[outer]
-    elif shape[outer] > 1 and strides[outer] != shape[inner] * strides[inner]:
-        return None
+        axes[inner] = outer
+    elif shape[outer] > 1 and any(s[outer] != shape[inner] * s[inner] for s in all_strides):
+        raise _ApartError
     shape[inner] *= shape[outer]
-    shape[outer], strides[outer] = 1, 0
-    return tensor._replace(shape=tuple(shape), strides=tuple(strides))
+    shape[outer], axes[outer] = 1, None
+    return tensor.permuted(axes)._replace(shape=tuple(shape))  # type: ignore[return-value]

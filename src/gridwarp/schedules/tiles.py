@@ -4,11 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gridwarp.ir.dtypes import I64, U32, U64
 from gridwarp.ir.expr import Expr, lift, minimum
 from gridwarp.ir.kernel import Kernel
 from gridwarp.ir.launch import Fixed, Size
+from gridwarp.ir.radix import Radix, radix
 from gridwarp.ir.storage import Strided
+from gridwarp.ops.computed import Tensor
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -20,7 +21,7 @@ def power_of_two_below(limit: int) -> int:
     return 1 << max(limit, 1).bit_length() - 1
 
 
-def is_channel_last(tensor: Strided) -> bool:
+def is_channel_last(tensor: Tensor) -> bool:
     """Whether there are several channels, and they are neighbours in memory."""
     return bool(tensor.shape[1] > 1 and tensor.strides[1] == 1)
 
@@ -28,31 +29,6 @@ def is_channel_last(tensor: Strided) -> bool:
 def position_axes(tensor: Strided) -> list[int]:
     """The axes after batch and channel, from the fastest in memory to the slowest."""
     return [axis for axis in tensor.memory_order() if axis >= 2]
-
-
-class Radix(NamedTuple):
-    """The base of one digit of a number, with the multiplier and shift that divide by it."""
-
-    base: Size
-    multiplier: Size
-    shift: Size
-
-    def split(self, number: Expr) -> tuple[Expr, Expr]:
-        """The quotient and the digit."""
-        if isinstance(self.base, Fixed) or number.dtype is I64:
-            quotient = number // self.base
-        else:
-            product = number.cast(U32).cast(U64) * self.multiplier.cast(U32).cast(U64)
-            quotient = (product >> self.shift.cast(U32).cast(U64)).cast(number.dtype)
-        return quotient, number - quotient * self.base
-
-
-def radix(base: int) -> Radix:
-    if isinstance(base, Fixed):
-        return Radix(base, None, None)
-    # Exact for numbers below 2**31. The multiplier has 32 bits, and travels as a signed integer.
-    shift = 31 + (base - 1).bit_length()
-    return Radix(base, ceil_div(1 << shift, base) - (1 << 32), shift)
 
 
 class Cut(NamedTuple):

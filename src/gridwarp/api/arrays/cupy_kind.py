@@ -11,11 +11,12 @@ from gridwarp.api.arrays.kind import (
     ArrayInfo,
     ArrayKind,
     Key,
-    alignment_of,
+    numpy_dtype,
     storable,
 )
-from gridwarp.api.arrays.numpy_kind import numpy_dtype, type_name
+from gridwarp.api.arrays.numpy_kind import type_name
 from gridwarp.ir.launch import CACHE_LINE
+from gridwarp.ir.storage import alignment_of
 
 
 class CupyKind(ArrayKind):

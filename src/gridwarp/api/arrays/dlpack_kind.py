@@ -4,12 +4,12 @@ import ctypes
 import sys
 from typing import Any
 
-from gridwarp.api.arrays.kind import Allocate, ArrayInfo, ArrayKind, Key, alignment_of, storable
+from gridwarp.api.arrays.kind import Allocate, ArrayInfo, ArrayKind, Key, storable
 from gridwarp.api.arrays.numpy_kind import NumpyKind
 from gridwarp.api.arrays.views import address_view
 from gridwarp.backends import cuda_device
 from gridwarp.ir.dtypes import U8
-from gridwarp.ir.storage import dense_strides
+from gridwarp.ir.storage import alignment_of, dense_strides
 
 _CPU, _CUDA, _CUDA_HOST, _CUDA_MANAGED = 1, 2, 3, 13
 _DEFAULT_STREAM = 1

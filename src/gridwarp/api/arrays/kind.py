@@ -4,8 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from gridwarp.ir.dtypes import STORABLE, DType
-from gridwarp.ir.launch import CACHE_LINE
 
 Key: TypeAlias = tuple[Hashable, ...]
 
@@ -44,6 +45,10 @@ class ArrayKind(ABC):
     def allocator(self, info: ArrayInfo) -> Allocate:
         """The strides are dense, and the arrays must have the alignment asked for."""
 
+    def native_dtype(self, dtype: DType) -> Any:
+        """The type as the library spells it."""
+        return numpy_dtype(dtype)
+
     def stream_getter(self, device: str) -> Callable[[], int]:
         """A function that gives the stream on which the library now queues its work."""
         return int
@@ -58,5 +63,10 @@ def storable(type_name: str, name: str) -> DType:
     return STORABLE[type_name]
 
 
-def alignment_of(address: int) -> int:
-    return min(address & -address or CACHE_LINE, CACHE_LINE)
+def numpy_dtype(dtype: DType) -> np.dtype[Any]:
+    try:
+        return np.dtype(dtype.name)
+    except TypeError:
+        raise TypeError(
+            f"dtype must be one that NumPy has, got {dtype}: import ml_dtypes to add it"
+        ) from None

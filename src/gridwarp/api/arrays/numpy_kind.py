@@ -12,12 +12,11 @@ from gridwarp.api.arrays.kind import (
     ArrayInfo,
     ArrayKind,
     Key,
-    alignment_of,
+    numpy_dtype,
     storable,
 )
-from gridwarp.ir.dtypes import DType
 from gridwarp.ir.launch import CACHE_LINE
-from gridwarp.ir.storage import dense_strides
+from gridwarp.ir.storage import alignment_of, dense_strides
 
 # NumPy's C interface puts the data pointer right after the object header. Reading it there takes
 # a fifth of the time of `array.ctypes.data`.
@@ -33,15 +32,6 @@ def is_readable_in_place(array: NDArray[Any]) -> bool:
     size = array.itemsize or 1
     aligned = not any(number % size for number in (address_of(array), *array.strides))
     return aligned and array.dtype.isnative
-
-
-def numpy_dtype(dtype: DType) -> np.dtype[Any]:
-    try:
-        return np.dtype(dtype.name)
-    except TypeError:
-        raise TypeError(
-            f"dtype must be one that NumPy has, got {dtype}: import ml_dtypes to add it"
-        ) from None
 
 
 @cache

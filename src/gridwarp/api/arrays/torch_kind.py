@@ -13,10 +13,11 @@ from gridwarp.api.arrays.kind import (
     ArrayInfo,
     ArrayKind,
     Key,
-    alignment_of,
     storable,
 )
+from gridwarp.ir.dtypes import DType
 from gridwarp.ir.launch import CACHE_LINE
+from gridwarp.ir.storage import alignment_of
 
 
 class TorchKind(ArrayKind):
@@ -60,7 +61,7 @@ class TorchKind(ArrayKind):
         )
 
     def allocator(self, info: ArrayInfo) -> Allocate:
-        arguments = (info.shape, info.strides, getattr(torch, info.dtype.name))
+        arguments = (info.shape, info.strides, self.native_dtype(info.dtype))
         empty, size = _empty_strided(info.device), info.byte_range[1]
 
         def allocate(addresses: list[int]) -> Any:
@@ -74,6 +75,9 @@ class TorchKind(ArrayKind):
             return array
 
         return allocate_large if info.device == "cpu" and wants_huge_pages(size) else allocate
+
+    def native_dtype(self, dtype: DType) -> Any:
+        return getattr(torch, dtype.name)
 
     def stream_getter(self, device: str) -> Callable[[], int]:
         # What torch.compile's own launchers call. `current_stream` costs microseconds.

@@ -1,21 +1,24 @@
 """The host processor as a device."""
 
-from collections.abc import Sequence
+import time
+from functools import partial
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from gridwarp.backends.cpu import bundle as bundling
 from gridwarp.backends.cpu.jit import link
 from gridwarp.backends.cpu.pool import Pool
-from gridwarp.backends.cpu.render import ENTRY, render, scratch_offsets
+from gridwarp.backends.cpu.render import ENTRY, render
 from gridwarp.backends.cpu.target import host_target
 from gridwarp.backends.cpu.threads import available_cpus
 from gridwarp.backends.device import Constant, Device, Runner
-from gridwarp.ir.kernel import Kernel
+from gridwarp.ir.bundle import Bundle
 from gridwarp.ir.launch import Launch
 
 # Elements read, below which waking another thread costs more than it saves.
 _WORK_A_THREAD = 1 << 16
+_MOST_ROUNDS = 1 << 16
 
 
 class _Compiled(NamedTuple):
@@ -33,17 +36,39 @@ class CpuDevice(Device[_Compiled]):
         bits = 8 * self.target.vector_bytes
         return f"{self.target.cpu}, {bits}-bit vectors, {self.pool.threads} threads"
 
-    def synchronize(self) -> None:
-        """Every launch has finished when it returns."""
+    def prepare(self, bundle: Bundle) -> Runner:
+        parts = bundle.parts
+        codes = [self.compiled(part.key, partial(self._compile, part)) for part in parts]
+        address, groups, scalars = codes[0].address, parts[0].groups, parts[0].scalars
+        if len(parts) > 1:
+            address = self.compiled("bundle", lambda: self._link(bundling.SOURCE, 0)).address
+            groups = min(bundle.groups // len(parts), _MOST_ROUNDS)
+            scalars = bundling.scalars(parts, [code.address for code in codes], groups)
+        threads = max(1, min(groups, sum(part.work for part in parts) // _WORK_A_THREAD))
+        fields = (address, groups, max(code.scratch_bytes for code in codes), threads, *scalars)
+        pointers = [pointer for part in parts for pointer in part.pointers]
+        return self.pool.entry.runner(fields, pointers, self.upload_tables(bundle))
 
-    def compile(self, kernel: Kernel) -> _Compiled:
-        (address,) = link(render(kernel, self.target), self.target, [ENTRY])
-        return _Compiled(address, scratch_offsets(kernel)[-1])
+    def source(self, bundle: Bundle) -> str:
+        modules = [render(family.parts[0].trace(), self.target) for family in bundle.families]
+        return "\n".join([*modules, bundling.SOURCE] if len(bundle.parts) > 1 else modules)
 
     def upload(self, values: NDArray[Any]) -> Constant:
         return Constant(values.ctypes.data, values)
 
-    def bind(self, launch: Launch, compiled: _Compiled, constants: Sequence[Constant]) -> Runner:
-        threads = max(1, min(launch.groups, launch.work // _WORK_A_THREAD))
-        fields = (compiled.address, launch.groups, compiled.scratch_bytes, threads, *launch.scalars)
-        return self.pool.entry.runner(fields, launch.pointers, constants)
+    def synchronize(self) -> None:
+        """Every launch has finished when it returns."""
+
+    def timestamp(self, stream: int) -> float:
+        return time.perf_counter()
+
+    def seconds_between(self, start: float, end: float) -> float:
+        return end - start
+
+    def _compile(self, launch: Launch) -> _Compiled:
+        kernel = launch.trace()
+        return self._link(render(kernel, self.target), kernel.scratch_offsets()[-1])
+
+    def _link(self, source: str, scratch_bytes: int) -> _Compiled:
+        (address,) = link(source, self.target, [ENTRY])
+        return _Compiled(address, scratch_bytes)

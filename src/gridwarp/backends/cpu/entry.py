@@ -2,7 +2,7 @@
 
 The generated function uses only CPython's stable interface. Its `self` is a tuple that begins with
 the address of a record: the pool, the launch, how many pointers the kernel takes, and for each a
-position in the call's list of addresses, or -1 and the address of a table.
+position in the call's list of addresses and a displacement, or -1 and the address of a table.
 """
 
 import ctypes
@@ -31,7 +31,7 @@ declare ptr @PyLong_AsVoidPtr(ptr)
 declare ptr @PyLong_FromLong(i64)
 declare ptr @PyTuple_GetItem(ptr, i64)
 
-%Record = type { ptr, ptr, i64, [0 x { i64, ptr }] }
+%Record = type { ptr, ptr, i64, [0 x { i64, i64 }] }
 
 define ptr @entry(ptr %self, ptr %arguments, i64 %given) nounwind {
 start:
@@ -47,9 +47,9 @@ start:
 pick:
   %i = phi i64 [0, %start], [%next.i, %keep]
   %origin.field = getelementptr %Record, ptr %record, i64 0, i32 3, i64 %i
-  %origin = load { i64, ptr }, ptr %origin.field
-  %position = extractvalue { i64, ptr } %origin, 0
-  %table = extractvalue { i64, ptr } %origin, 1
+  %origin = load { i64, i64 }, ptr %origin.field
+  %position = extractvalue { i64, i64 } %origin, 0
+  %displacement = extractvalue { i64, i64 } %origin, 1
   %is.table = icmp slt i64 %position, 0
   br i1 %is.table, label %keep, label %unbox
 unbox:
@@ -57,7 +57,8 @@ unbox:
   %address = call ptr @PyLong_AsVoidPtr(ptr %boxed)
   br label %keep
 keep:
-  %pointer = phi ptr [%table, %pick], [%address, %unbox]
+  %base = phi ptr [null, %pick], [%address, %unbox]
+  %pointer = getelementptr i8, ptr %base, i64 %displacement
   %slot = getelementptr ptr, ptr %pointers, i64 %i
   store ptr %pointer, ptr %slot
   %next.i = add i64 %i, 1
@@ -109,8 +110,10 @@ class Entry:
         words = [self._pool, ctypes.addressof(launch), len(pointers)]
         tables = iter(constants)
         for pointer in pointers:
-            origin = pointer.origin
-            words += (origin, 0) if isinstance(origin, int) else (-1, next(tables).address)
+            if isinstance(pointer.origin, int):
+                words += (pointer.origin, pointer.displacement)
+            else:
+                words += (-1, next(tables).address + pointer.displacement)
         record = (ctypes.c_int64 * len(words))(*words)
         held = (ctypes.addressof(record), record, launch, constants)
         runner: Runner = _new_function(ctypes.addressof(self._definition), held, None)

@@ -51,6 +51,9 @@ class Memory:
             if address.step == 1 and address.dtype is self.out.kernel.index_type:
                 self._load_scalars_too(run, address)
             return [self._read(pointer, type_) for pointer in pointers]
+        if address.step == -count == -1:
+            last = self._advance(address.base, address.dtype, 1 - address.lanes)
+            return [self.vectors.shuffle(self._read(last, type_), None, range(address.lanes)[::-1])]
         if address.step == count <= _MOST_INTERLEAVED:
             total = count * address.lanes
             whole = self._read(address.base, llvm_type(address.dtype, total))
@@ -64,18 +67,19 @@ class Memory:
         address = self._address(run[0].buffer, run[0].index)
         lanes, dtype = address.lanes, address.dtype
         values = [self.vectors.splat(self.out.value(store.value), lanes) for store in run]
-        if address.step == count == 1 and run[0].buffer.streams:
-            alignment = min(lanes * dtype.size, CACHE_LINE)
-            self.out.emit(
-                f"store {typed(*values, address.base)}, align {alignment}, !nontemporal !0"
-            )
+        streams = run[0].buffer.streams
+        if address.step == count == 1 and streams:
+            self._stream(address, values[0])
         elif address.step in (0, 1):
             for i, value in enumerate(values):
                 self._write(self._advance(address.base, dtype, i), value)
         elif address.step == count <= _MOST_INTERLEAVED:
             picks = [i * lanes + lane for lane in range(lanes) for i in range(count)]
-            joined = self.vectors.concatenate(values)
-            self._write(address.base, self.vectors.shuffle(joined, None, picks))
+            joined = self.vectors.shuffle(self.vectors.concatenate(values), None, picks)
+            if streams:
+                self._stream(address, joined)
+            else:
+                self._write(address.base, joined)
         else:
             for lane, pointer in enumerate(self._lane_pointers(address)):
                 for i, value in enumerate(values):
@@ -115,6 +119,10 @@ class Memory:
 
     def _write(self, pointer: Value, value: Value) -> None:
         self.out.emit(f"store {typed(value, pointer)}, align 1")
+
+    def _stream(self, address: Address, value: Value) -> None:
+        alignment = min(address.lanes * address.dtype.size, CACHE_LINE)
+        self.out.emit(f"store {typed(value, address.base)}, align {alignment}, !nontemporal !0")
 
     def _load_scalars_too(self, run: list[Load], address: Address) -> None:
         """Indices are cheaper to load one by one than to extract. LLVM drops the unused loads."""

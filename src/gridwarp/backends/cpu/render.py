@@ -6,6 +6,7 @@ A kernel becomes `kernel(scalars, pointers, scratch, first, last)`, which runs a
 from collections.abc import Sequence
 from dataclasses import replace
 
+from gridwarp.backends.cpu.elementary import in_software
 from gridwarp.backends.cpu.memory import Memory
 from gridwarp.backends.cpu.target import Target
 from gridwarp.backends.cpu.vectors import Vectors, literal, llvm_type, split_type, typed, vector_of
@@ -38,8 +39,9 @@ _INSTRUCTIONS = {
     "div": ("fdiv", "udiv", "udiv"),
     "and": ("", "and", "and"),
     "or": ("", "or", "or"),
+    "xor": ("", "xor", "xor"),
     "shl": ("", "shl", "shl"),
-    "shr": ("", "", "lshr"),
+    "shr": ("", "ashr", "lshr"),
     "lt": ("fcmp olt", "icmp slt", "icmp ult"),
     "le": ("fcmp ole", "icmp sle", "icmp ule"),
     "eq": ("fcmp oeq", "icmp eq", "icmp eq"),
@@ -56,14 +58,6 @@ def render(kernel: Kernel, target: Target) -> str:
     return _LlvmRenderer(kernel, target).module()
 
 
-def scratch_offsets(kernel: Kernel) -> list[int]:
-    """Where each scratch buffer starts, in bytes, and lastly their total size."""
-    offsets = [0]
-    for buffer in kernel.scratch:
-        offsets.append(offsets[-1] + -(-buffer.size * buffer.dtype.size // 64) * 64)
-    return offsets
-
-
 class _LlvmRenderer(Renderer):
     def __init__(self, kernel: Kernel, target: Target) -> None:
         super().__init__(kernel)
@@ -77,7 +71,7 @@ class _LlvmRenderer(Renderer):
         index = llvm_type(kernel.index_type)
         for i, buffer in enumerate(kernel.buffers):
             self.emit(f"%{buffer.name} = load ptr, ptr {self._field('%pointers', 8 * i)}")
-        for buffer, offset in zip(kernel.scratch, scratch_offsets(kernel), strict=False):
+        for buffer, offset in zip(kernel.scratch, kernel.scratch_offsets(), strict=False):
             self.emit(f"%{buffer.name} = getelementptr i8, ptr %scratch, i64 {offset}")
         for i, scalar in enumerate(kernel.scalars):
             field = self._field("%scalars", 8 * i)
@@ -136,6 +130,8 @@ class _LlvmRenderer(Renderer):
                 return self._select(self._instruction("lt", expr.dtype, *ordered), *args)
             case "select":
                 return self._select(*args)
+            case "elementary":
+                return self._elementary(expr, args)
             case "all":
                 bits = convert("bitcast", args[0], f"i{width}")
                 return self.pure("i1", f"icmp eq {typed(bits)}, -1", [bits])
@@ -200,6 +196,21 @@ class _LlvmRenderer(Renderer):
         scalar, lanes = split_type(type_)
         suffix = (f"v{lanes}" if lanes > 1 else "") + ("f32" if scalar == "float" else "f64")
         return self.vectors.call(f"llvm.{name}.{suffix}", type_, args)
+
+    def _elementary(self, expr: Expr, args: Sequence[Value]) -> Value:
+        """An instruction, a vector formula, or else a call to the C library for each lane."""
+        name, vectors = expr.attribute, self.vectors
+        if name == "sqrt":
+            return self._intrinsic(name, args[0].type, args)
+        formula = in_software(name, expr.dtype)
+        if formula is not None:
+            return self.value(formula(*expr.args))
+        scalar, lanes = split_type(args[0].type)
+        name += "f" * (scalar == "float")
+        if lanes == 1:
+            return vectors.call(name, scalar, args)
+        each = ([vectors.extract(arg, lane) for arg in args] for lane in range(lanes))
+        return vectors.assemble([vectors.call(name, scalar, one) for one in each], lanes)
 
     def _loop(self, loop: Loop) -> None:
         is_simple = all(isinstance(statement, Load | Store) for statement in loop.body)

@@ -3,23 +3,23 @@
 import ctypes
 import struct
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from operator import add, itemgetter
 from typing import Any
 
 from cuda.bindings import driver
 from numpy.typing import NDArray
 
-from gridwarp.backends.clike import render
+from gridwarp.backends.cuda import bundle as bundling
 from gridwarp.backends.cuda.compiler import compile_cubin, nvrtc_version
-from gridwarp.backends.cuda.dialect import CUDA
 from gridwarp.backends.cuda.driver import checked, initialise, new_event, using
 from gridwarp.backends.cuda.memory import Allocator
 from gridwarp.backends.device import Constant, Device, Runner
 from gridwarp.errors import DeviceError
-from gridwarp.ir.kernel import Kernel
-from gridwarp.ir.launch import Launch, Traits
+from gridwarp.ir.bundle import Bundle
+from gridwarp.ir.launch import Pointer, Traits
 
-TRAITS = Traits(is_gpu=True, vector_bytes=16)
+TRAITS = Traits(is_gpu=True, vector_bytes=16, argument_bytes=32760)
 
 _CONFIG_BYTES = 56
 _BUFFER_KEY, _SIZE_KEY = 1, 2  # Keys of a launch's `extra` list.
@@ -53,11 +53,27 @@ class CudaDevice(Device[Any]):
         with using(self._context):
             checked(driver.cuCtxSynchronize())
 
-    def compile(self, kernel: Kernel) -> Any:
-        code = compile_cubin(render(kernel, CUDA), self._architecture)
+    def timestamp(self, stream: int) -> Any:
         with using(self._context):
-            module = checked(driver.cuModuleLoadData(code))
-            return checked(driver.cuModuleGetFunction(module, kernel.name.encode()))
+            event = checked(driver.cuEventCreate(0))
+            checked(driver.cuEventRecord(event, stream))
+        return event
+
+    def seconds_between(self, start: Any, end: Any) -> float:
+        with using(self._context):
+            checked(driver.cuEventSynchronize(end))
+            milliseconds: float = checked(driver.cuEventElapsedTime(start, end))
+            driver.cuEventDestroy(start)
+            driver.cuEventDestroy(end)
+        return milliseconds / 1000
+
+    def prepare(self, bundle: Bundle) -> Runner:
+        key = tuple((family.parts[0].key, family.capacity) for family in bundle.families)
+        compiled = self.compiled(key, lambda: self._compile(bundle))
+        return self._bind(bundle, compiled, self.upload_tables(bundle))
+
+    def source(self, bundle: Bundle) -> str:
+        return bundling.source(bundle)
 
     def upload(self, values: NDArray[Any]) -> Constant:
         allocation = self.allocator.allocate(values.nbytes, values.ctypes.data)
@@ -96,20 +112,25 @@ class CudaDevice(Device[Any]):
             self._borrowed.append((event, owner))
         self.after_launch(0, owner)
 
-    def bind(self, launch: Launch, compiled: Any, constants: Sequence[Constant]) -> Runner:
+    def _compile(self, bundle: Bundle) -> Any:
+        code = compile_cubin(self.source(bundle), self._architecture)
+        with using(self._context):
+            module = checked(driver.cuModuleLoadData(code))
+            return checked(driver.cuModuleGetFunction(module, bundling.name_of(bundle).encode()))
+
+    def _bind(self, bundle: Bundle, compiled: Any, constants: Sequence[Constant]) -> Runner:
+        grid, pointers, scalars = bundling.arguments(bundle)
         # One block holds a CUlaunchConfig and then the parameters, so that a call writes the
         # stream and the pointers at once, and passes four ready-made arguments.
-        geometry = struct.pack("7I4x", launch.groups, 1, 1, launch.threads, 1, 1, 0)
-        changing = struct.Struct(f"Q16x{len(launch.pointers)}Q")
-        code = "i" if launch.index_type.bits == 32 else "q"
-        scalars = struct.pack(f"{len(launch.scalars)}{code}", *launch.scalars)
+        geometry = struct.pack("7I4x", *grid, 1, bundle.threads, 1, 1, 0)
+        changing = struct.Struct(f"Q16x{len(pointers)}Q")
         data = geometry + bytes(changing.size) + scalars
         block = ctypes.create_string_buffer(data)
         size = ctypes.c_size_t(len(data) - _CONFIG_BYTES)
         parameters = ctypes.addressof(block) + _CONFIG_BYTES
         extra = (ctypes.c_void_p * 5)(_BUFFER_KEY, parameters, _SIZE_KEY, ctypes.addressof(size))
         function = ctypes.c_void_p(int(compiled))
-        pick, tables = launch.pointer_picker(), [constant.address for constant in constants]
+        pick, tables = pointer_picker(pointers), [constant.address for constant in constants]
         lock = threading.Lock()  # The driver reads the block without the GIL.
         start, write, stream_at = self._launch, changing.pack_into, len(geometry)
         allocator = self.allocator
@@ -125,6 +146,18 @@ class CudaDevice(Device[Any]):
                 self.after_launch(stream, constants)
 
         return runner
+
+
+def pointer_picker(pointers: Sequence[Pointer | None]) -> Callable[[list[int]], Iterable[int]]:
+    """From the addresses of a call's arrays and then of the tables, to the kernel's."""
+    origins = [0 if pointer is None else pointer.origin for pointer in pointers]
+    from_end = iter(range(-sum(not isinstance(origin, int) for origin in origins), 0))
+    positions = [origin if isinstance(origin, int) else next(from_end) for origin in origins]
+    displacements = [0 if pointer is None else pointer.displacement for pointer in pointers]
+    if len(pointers) > 1 and not any(displacements):
+        return itemgetter(*positions)
+    pick = itemgetter(*positions, 0)  # One more, so that it always gives a tuple.
+    return lambda addresses: map(add, pick(addresses), displacements)
 
 
 def _name(handle: Any) -> str:

@@ -20,15 +20,23 @@ def unrolled_lanes_for(extent: int, traits: Traits) -> int:
     return lanes if extent >= 2 * lanes else lanes_for(extent, traits)
 
 
-def streamed(result: Strided, lanes: int) -> Strided:
-    """Write a large result past the cache, if its vectors fill whole cache lines.
+def fills_lines(view: Strided, axis: int, lanes: int) -> bool:
+    """Whether a result is large, and its vectors along `axis` fill whole cache lines.
 
-    That spares reading each line before it is overwritten. The lanes must run along the channels
-    if there are many and they are interleaved, and otherwise along whole rows.
+    Writing it past the cache then spares reading each line before it is overwritten.
     """
-    size = result.dtype.size
-    if result.buffer.extent * size < _STREAMED_BYTES or lanes * size < 16:
-        return result
+    size = view.dtype.size
+    if view.buffer.extent * size < _STREAMED_BYTES or lanes * size < 16:
+        return False
+    return view.widest_pack(axis, CACHE_LINE // size) == CACHE_LINE // size
+
+
+def streamed(result: Strided, lanes: int) -> Strided:
+    """Write a sampler's result past the cache if it `fills_lines`.
+
+    The lanes must run along the channels if there are many and they are interleaved, and
+    otherwise along whole rows.
+    """
     view, axis = result, len(result.shape) - 1
     if is_channel_last(result):
         axis = 1
@@ -36,5 +44,4 @@ def streamed(result: Strided, lanes: int) -> Strided:
         if isinstance(channels, Fixed) and result.strides[-1] == channels:
             shape = (batch, channels * width, *planes)
             view = result._replace(shape=shape, strides=result.strides[:-1])
-    line = CACHE_LINE // size
-    return result.streamed() if view.widest_pack(axis, line) == line else result
+    return result.streamed() if fills_lines(view, axis, lanes) else result

@@ -42,7 +42,7 @@ def resize(op: Resize, traits: Traits) -> Launch:
     fits = max(lines, 1) * max(pitches) <= CAPACITY
     only_moves_pixels = style.row == "channels" and op.rule.dtype is None
     if not fits or only_moves_pixels or op.skips_columns or op.rule.order[-1] < len(planes):
-        return direct(op, traits, op.work)
+        return direct(op, traits)
     if op.rows_last:
         style = replace(style, is_whole_rows=columns.size >= width)
         op = op._replace(result=streamed(op.result, style.result_lanes))

@@ -14,7 +14,7 @@ from gridwarp.ir.dtypes import U32
 from gridwarp.ir.expr import Expr, Index, equal, every, maximum, minimum
 from gridwarp.ir.kernel import Kernel
 from gridwarp.ir.launch import CACHE_LINE
-from gridwarp.ir.storage import Strided
+from gridwarp.ops.computed import Tensor
 from gridwarp.ops.resize import Resize
 from gridwarp.schedules.tiles import Cut, tile_bounds
 
@@ -69,7 +69,7 @@ def separable_resize(
 class _Prefetcher:
     """Walks through a tensor's memory, one step each time that a loop runs its body."""
 
-    def __init__(self, kernel: Kernel, tensor: Strided, start: Sequence[Index], step: int) -> None:
+    def __init__(self, kernel: Kernel, tensor: Tensor, start: Sequence[Index], step: int) -> None:
         self.buffer, self.step = tensor.buffer, step
         self.offset = kernel.variable(tensor.offset(start), kernel.index_type)
 
@@ -96,7 +96,7 @@ class _Tile:
         return x if self.style.row == "planar" else x * self.depth + channel
 
     def write(self, y: Expr, x: Expr, channel: Index, value: Expr) -> None:
-        self.op.write((self.sample, channel, *self.plane, y, x), value)
+        self.op.write(self.kernel, (self.sample, channel, *self.plane, y, x), value)
 
     @contextmanager
     def elements(self, columns: Range, lanes: int) -> Iterator[tuple[Expr, Expr]]:
@@ -215,5 +215,5 @@ class _Tile:
         plane = [a.first(kernel, z) + a.taps - 1 for a, z in zip(planes, self.plane, strict=True)]
         return plane, (maximum(start, down.first(kernel, y) + down.taps), stop)
 
-    def _prefetch(self, tensor: Strided, index: Sequence[Index]) -> None:
+    def _prefetch(self, tensor: Tensor, index: Sequence[Index]) -> None:
         tensor.buffer.prefetch(tensor.offset(index), CACHE_LINE // tensor.dtype.size)

@@ -10,16 +10,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
-from gridwarp.ir.expr import Expr, Index, all_lanes, select, unequal
-from gridwarp.ir.kernel import Kernel
+from gridwarp.ir.dtypes import DType
+from gridwarp.ir.expr import Expr, Index, all_lanes, every, select, unequal
+from gridwarp.ir.kernel import Buffer, Kernel
 from gridwarp.ir.launch import Fixed, Launch, Traits
-from gridwarp.ops.sample import Anchor, Sample
+from gridwarp.ops.sample import Anchor, Layer, Sample, Sampler
 from gridwarp.schedules.cpu.lanes import lanes_for
 from gridwarp.schedules.tiles import (
     Cut,
     cut,
     is_channel_last,
     position_axes,
+    power_of_two_below,
     tile_bounds,
     tile_count,
 )
@@ -33,135 +35,98 @@ _UNROLLED_TAPS = 64  # Bounds the size of the code, and so the time to compile i
 
 
 @dataclass(frozen=True)
-class _Style:
+class _Channels:
     # few, pixel: up to four channels, planar or interleaved, inside the loop over points.
     # planes: many planar channels, outside the loop over points.
     # lanes: many interleaved channels, which take the lanes from the points.
     # transposed: many interleaved channels that become planar, inside the loop over points.
-    channels: Literal["few", "pixel", "planes", "lanes", "transposed"]
+    kind: Literal["few", "pixel", "planes", "lanes", "transposed"]
+    width: int  # Channels that are unrolled, or that are lanes.
+
+
+@dataclass(frozen=True)
+class _Style:
+    layers: tuple[_Channels, ...]
+    points: int  # The most in a tile.
     point_lanes: int
-    channel_width: int  # Channels that are unrolled, or that are lanes.
     column_axis: int
     row_axis: int
 
 
 def sample(op: Sample, traits: Traits) -> Launch:
-    shape = op.result.shape
-    column_axis, row_axis, *plane_axes = position_axes(op.result)
-    channels, taps = shape[1], op.taps
-    point_lanes = lanes_for(shape[column_axis], traits)
-    axes = (column_axis - 2, row_axis - 2)
-    if isinstance(channels, Fixed):
-        width = channels if channels * taps <= _UNROLLED_TAPS else 1
-        style = _Style("pixel" if is_channel_last(op.source) else "few", point_lanes, width, *axes)
-    elif not is_channel_last(op.source):
-        style = _Style("planes", point_lanes, 2 if taps <= 8 else 1, *axes)
-    elif is_channel_last(op.result):
-        style = _Style("lanes", point_lanes, lanes_for(channels, traits), *axes)
-    else:
-        style = _Style("transposed", point_lanes, 4 if 4 * taps <= _UNROLLED_TAPS else 1, *axes)
+    result = op.layers[0].result
+    shape = result.shape
+    column_axis, row_axis, *plane_axes = position_axes(result)
+    samplers = sum(len(layer.samplers) for layer in op.layers)
+    style = _Style(
+        tuple(_choose_channels(layer, traits) for layer in op.layers),
+        max(power_of_two_below(_TILE_POINTS // samplers), _TILE_COLUMNS),
+        lanes_for(shape[column_axis], traits),
+        column_axis - 2,
+        row_axis - 2,
+    )
 
-    widest = max(_TILE_COLUMNS, _TILE_POINTS // shape[row_axis])
-    columns = cut(column_axis, shape[column_axis], widest, point_lanes)
-    depth = _TILE_CHANNELS if style.channels == "planes" else channels + style.channel_width
+    widest = max(_TILE_COLUMNS, style.points // shape[row_axis])
+    columns = cut(column_axis, shape[column_axis], widest, style.point_lanes)
+    first, *others = style.layers
+    depth = _TILE_CHANNELS if first.kind == "planes" and not others else shape[1] + first.width
     cuts = (
         columns,
-        cut(row_axis, shape[row_axis], max(1, _TILE_POINTS // columns.size)),
+        cut(row_axis, shape[row_axis], max(1, style.points // columns.size)),
         *(cut(axis, shape[axis], 1) for axis in plane_axes),
-        cut(1, channels, depth, style.channel_width),
+        cut(1, shape[1], depth, first.width),
         cut(0, shape[0], 1),
     )
-    work = math.prod(shape) * (taps + 2)
+    work = sum(math.prod(layer.result.shape) * (layer.taps + 2) for layer in op.layers)
     return Launch(_sample, (op, style, cuts), groups=tile_count(cuts), work=work)
+
+
+def _choose_channels(layer: Layer, traits: Traits) -> _Channels:
+    channels, taps = layer.result.shape[1], layer.taps
+    if isinstance(channels, Fixed):
+        width = channels if channels * taps <= _UNROLLED_TAPS else 1
+        return _Channels("pixel" if is_channel_last(layer.source) else "few", width)
+    if not is_channel_last(layer.source):
+        return _Channels("planes", 2 if taps <= 8 else 1)
+    if is_channel_last(layer.result):
+        return _Channels("lanes", lanes_for(channels, traits))
+    return _Channels("transposed", 4 if 4 * taps <= _UNROLLED_TAPS else 1)
 
 
 def _sample(kernel: Kernel, op: Sample, style: _Style, cuts: tuple[Cut, ...]) -> None:
     tile = _Tile(kernel, op, style, cuts)
-    tile.locate()
-    if style.channels == "planes":
-        with kernel.blocks(*tile.channels, style.channel_width) as first:
-            tile.blend(first, first + style.channel_width)
-    else:
-        tile.blend(*tile.channels)
+    blenders = [_Blender(tile, *pair) for pair in zip(op.layers, style.layers, strict=True)]
+    with tile.points(style.point_lanes) as (position, slot):
+        located = tile.locate(position, slot)
+        for blender in blenders:
+            blender.stage(located, slot)
+    for blender in blenders:
+        start, stop = (0, blender.layer.result.shape[1]) if op.layers[1:] else tile.channels
+        if blender.kind == "planes":
+            with kernel.blocks(start, stop, blender.width) as first:
+                blender.blend(first, first + blender.width)
+        else:
+            blender.blend(start, stop)
 
 
 class _Tile:
+    """The points of one group, and the scratch that holds their anchors."""
+
     def __init__(self, kernel: Kernel, op: Sample, style: _Style, cuts: Sequence[Cut]) -> None:
         self.kernel, self.op, self.style = kernel, op, style
         (self.sample, _), self.channels, *self.bounds = tile_bounds(kernel, cuts)
         self.pitch = cuts[0].size
+        self.anchors = [
+            [(self.scratch(kernel.index_type), self.scratch(each.rule.dtype)) for _ in each.lengths]
+            for each in op.locators
+        ]
+
+    def scratch(self, dtype: DType) -> Buffer:
         # Sizes that are a multiple of 4 KiB would make the arrays collide in the cache.
-        size = _TILE_POINTS + 48
-        self.offsets = kernel.add_scratch(kernel.index_type, size)
-        self.firsts = [kernel.add_scratch(kernel.index_type, size) for _ in op.lengths]
-        self.fractions = [kernel.add_scratch(op.rule.dtype, size) for _ in op.lengths]
-        self.needs_padding = kernel.index_type.limits[0]  # In place of an offset.
-
-    def locate(self) -> None:
-        op = self.op
-        with self._points(self.style.point_lanes) as (position, slot):
-            anchors = op.locate(self.sample, position, self.kernel.index_type)
-            offset = op.interior_offset(anchors)
-            self.offsets.store(slot, select(op.is_interior(anchors), offset, self.needs_padding))
-            for anchor, firsts, fractions in zip(anchors, self.firsts, self.fractions, strict=True):
-                firsts.store(slot, anchor.first)
-                fractions.store(slot, anchor.fraction)
-            if self.style.channels == "pixel":
-                self._prefetch(0, offset, lane_step=1)
-            elif self.style.channels == "few":
-                for channel in range(op.source.shape[1]):
-                    self._prefetch(channel, offset, _PREFETCH_LANE_STEP)
-
-    def blend(self, start: Expr, stop: Expr) -> None:
-        kernel, op, style, sample = self.kernel, self.op, self.style, self.sample
-        lanes = 1 if style.channels == "lanes" else style.point_lanes
-        with self._points(lanes) as (position, slot):
-            offset = self.offsets.load(slot)
-            fractions = [buffer.load(slot) for buffer in self.fractions]
-            with (
-                kernel.when(all_lanes(unequal(offset, self.needs_padding))),
-                self._channels(start, stop, style.channel_width) as channels,
-            ):
-                self._look_ahead(channels, position, slot, offset)
-                for channel in channels:
-                    element = op.interior_element(sample, channel, offset, fractions)
-                    op.result.store((sample, channel, *position), element)
-            with kernel.otherwise():
-                firsts = [buffer.load(slot) for buffer in self.firsts]
-                anchors = [Anchor(*pair) for pair in zip(firsts, fractions, strict=True)]
-                with self._channels(start, stop, 1) as (channel,):
-                    element = op.element(sample, channel, anchors)
-                    op.result.store((sample, channel, *position), element)
-
-    def _look_ahead(
-        self, channels: Sequence[Expr], position: Sequence[Expr], slot: Expr, offset: Expr
-    ) -> None:
-        """With many channels, prefetch while blending. With few, `locate` has done so."""
-        op, style = self.op, self.style
-        if style.channels == "planes":
-            for channel in channels:
-                self._prefetch(channel + len(channels), offset, _PREFETCH_LANE_STEP)
-        elif style.channels in ("lanes", "transposed"):
-            # A row of a later point's taps is `taps` pixels long: cover it along with the channels.
-            later = self.offsets.load(slot + _LOOKAHEAD)
-            lane_step = _LOOKAHEAD // op.rule.taps if style.channels == "lanes" else 1
-            self._prefetch(channels[0] * op.rule.taps, later, lane_step)
-        if style.channels == "transposed":
-            for channel in channels:
-                offset = op.result.offset((self.sample, channel, *position))
-                op.result.buffer.prefetch(offset + 2 * _LOOKAHEAD, style.point_lanes)
-
-    def _prefetch(self, channel: Index, offset: Expr, lane_step: int) -> None:
-        """Ask for the first and the last row of taps: no hardware prefetcher follows a grid."""
-        source = self.op.source
-        for tap in sorted({0, self.op.rule.taps - 1}):
-            corner = (*[tap] * (len(self.op.lengths) - 1), 0)
-            source.buffer.prefetch(
-                source.offset((self.sample, channel, *corner)) + offset, lane_step
-            )
+        return self.kernel.add_scratch(dtype, self.style.points + 48)
 
     @contextmanager
-    def _points(self, lanes: int) -> Iterator[tuple[list[Expr], Expr]]:
+    def points(self, lanes: int) -> Iterator[tuple[list[Expr], Expr]]:
         """Loop over the tile, giving an output position and its place in scratch."""
         rows, columns = self.bounds[self.style.row_axis], self.bounds[self.style.column_axis]
         position = [start for start, _ in self.bounds]
@@ -169,10 +134,91 @@ class _Tile:
             position[self.style.row_axis], position[self.style.column_axis] = y, x
             yield position, (y - rows[0]) * self.pitch + x - columns[0]
 
+    def locate(self, position: Sequence[Expr], slot: Expr) -> list[list[Anchor]]:
+        located = []
+        for locator, buffers in zip(self.op.locators, self.anchors, strict=True):
+            located.append(locator.locate(self.sample, position, self.kernel.index_type))
+            for anchor, (firsts, fractions) in zip(located[-1], buffers, strict=True):
+                firsts.store(slot, anchor.first)
+                fractions.store(slot, anchor.fraction)
+        return located
+
+    def recall(self, locator: int, slot: Expr) -> list[Anchor]:
+        axes = zip(self.anchors[locator], self.op.locators[locator].lengths, strict=True)
+        return [Anchor(firsts.load(slot), rest.load(slot), n) for (firsts, rest), n in axes]
+
+
+class _Blender:
+    """Makes one layer of a tile."""
+
+    def __init__(self, tile: _Tile, layer: Layer, channels: _Channels) -> None:
+        self.tile, self.kernel, self.layer = tile, tile.kernel, layer
+        self.kind, self.width = channels.kind, channels.width
+        self.offsets = [tile.scratch(self.kernel.index_type) for _ in layer.samplers]
+        self.needs_padding = self.kernel.index_type.limits[0]  # In place of an offset.
+
+    def stage(self, located: Sequence[Sequence[Anchor]], slot: Expr) -> None:
+        for sampler, offsets in zip(self.layer.samplers, self.offsets, strict=True):
+            anchors = located[sampler.locator]
+            offset = sampler.interior_offset(anchors)
+            is_interior = self.tile.op.locators[sampler.locator].is_interior(anchors)
+            offsets.store(slot, select(is_interior, offset, self.needs_padding))
+            if self.kind == "pixel":
+                self._prefetch(sampler, 0, offset, lane_step=1)
+            elif self.kind == "few":
+                for channel in range(self.layer.result.shape[1]):
+                    self._prefetch(sampler, channel, offset, _PREFETCH_LANE_STEP)
+
+    def blend(self, start: Index, stop: Index) -> None:
+        kernel, tile, layer, sample = self.kernel, self.tile, self.layer, self.tile.sample
+        with tile.points(1 if self.kind == "lanes" else tile.style.point_lanes) as (position, slot):
+            offsets = [buffer.load(slot) for buffer in self.offsets]
+            used = dict.fromkeys(sampler.locator for sampler in layer.samplers)
+            located = {locator: tile.recall(locator, slot) for locator in used}
+
+            def interior_element(place: int, channel: Index) -> Expr:
+                sampler = layer.samplers[place]
+                anchors = located[sampler.locator]
+                return sampler.interior_element(sample, channel, anchors, offsets[place])
+
+            is_interior = all_lanes(every(unequal(each, self.needs_padding) for each in offsets))
+            with kernel.when(is_interior), self._channels(start, stop, self.width) as channels:
+                self._look_ahead(channels, position, slot, offsets)
+                layer.write(kernel, sample, channels, position, interior_element)
+            with kernel.otherwise(), self._channels(start, stop, 1) as channels:
+                layer.compute(kernel, sample, channels, position, located)
+
+    def _look_ahead(
+        self, channels: Sequence[Expr], position: Sequence[Expr], slot: Expr, offsets: list[Expr]
+    ) -> None:
+        """With many channels, prefetch while blending. With few, `stage` has done so."""
+        for sampler, offset, staged in zip(self.layer.samplers, offsets, self.offsets, strict=True):
+            if self.kind == "planes":
+                for channel in channels:
+                    self._prefetch(sampler, channel + len(channels), offset, _PREFETCH_LANE_STEP)
+            elif self.kind in ("lanes", "transposed"):
+                # A row of a later point's taps is `taps` pixels long: cover it with the channels.
+                later, taps = staged.load(slot + _LOOKAHEAD), sampler.rule.taps
+                lane_step = _LOOKAHEAD // taps if self.kind == "lanes" else 1
+                self._prefetch(sampler, channels[0] * taps, later, lane_step)
+        if self.kind == "transposed":
+            result = self.layer.result
+            for channel in channels:
+                offset = result.offset((self.tile.sample, channel, *position))
+                result.buffer.prefetch(offset + 2 * _LOOKAHEAD, self.tile.style.point_lanes)
+
+    def _prefetch(self, sampler: Sampler, channel: Index, offset: Expr, lane_step: int) -> None:
+        """Ask for the first and the last row of taps: no hardware prefetcher follows a grid."""
+        source = sampler.source
+        for tap in sorted({0, sampler.rule.taps - 1}):
+            corner = (*[tap] * (len(source.shape) - 3), 0)
+            start = source.offset((self.tile.sample, channel, *corner))
+            source.buffer.prefetch(start + offset, lane_step)
+
     @contextmanager
-    def _channels(self, start: Expr, stop: Expr, unroll: int) -> Iterator[list[Expr]]:
-        if self.style.channels == "lanes":
-            with self.kernel.lanes(start, stop, self.style.channel_width) as channel:
+    def _channels(self, start: Index, stop: Index, unroll: int) -> Iterator[list[Expr]]:
+        if self.kind == "lanes":
+            with self.kernel.lanes(start, stop, self.width) as channel:
                 yield [channel]
         else:
             with self.kernel.blocks(start, stop, unroll) as first:

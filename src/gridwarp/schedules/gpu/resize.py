@@ -5,6 +5,8 @@ keeps a band of resized input rows in registers and writes every output row that
 Anything else has few taps, and is gathered directly.
 """
 
+from itertools import product
+
 import numpy as np
 
 from gridwarp.ir.expr import Expr, minimum
@@ -12,7 +14,6 @@ from gridwarp.ir.kernel import Kernel
 from gridwarp.ir.launch import Fixed, Launch, Traits
 from gridwarp.ir.storage import Strided, constant
 from gridwarp.ops.resize import Resize
-from gridwarp.schedules.gpu.direct import direct
 from gridwarp.schedules.gpu.shrink import shrink
 from gridwarp.schedules.gpu.threads import Boxes, boxes
 from gridwarp.schedules.tiles import ceil_div, is_channel_last, power_of_two_below
@@ -39,6 +40,8 @@ def resize(op: Resize, traits: Traits) -> Launch:
     fastest = 1 if is_channel_last(op.result) else last
     op = op._replace(source=op.source.packed(1, pack), result=op.result.packed(fastest, pack))
     box = {fastest: op.result.buffer.pack}
+    if op.link is not None:
+        op = op._replace(link=op.link.aligned([fastest], box[fastest]))
     if fastest == last:
         elements = _BOX_ELEMENTS * (2 if op.rule.dtype is None else 1)
         box[1] = power_of_two_below(min(shape[1], elements // box[last]))
@@ -46,12 +49,18 @@ def resize(op: Resize, traits: Traits) -> Launch:
     source_rows = op.source.shape[-2]
     grows = op.rows_last and 2 * _BAND <= source_rows < shape[-2] <= _MOST_GROWTH * source_rows
     if not grows or down.weights is None or not isinstance(down.taps, Fixed):
-        return boxes(shape, order, box, [fastest]).launch(direct, op)
+        return boxes(shape, order, box, [fastest]).launch(_direct_resize, op)
 
     bands = ceil_div(int(down.starts[-1]) + 1, _BAND)
     first_outputs = np.searchsorted(down.starts, np.arange(bands * _BAND + 1)).astype(np.int32)
     threads = boxes((*shape[:-2], bands, shape[-1]), order, box, [fastest])
     return threads.launch(_grow, op, constant(first_outputs).specialised(None))
+
+
+def _direct_resize(kernel: Kernel, threads: Boxes, op: Resize) -> None:
+    with threads.enter(kernel) as (samples, channels, *axes):
+        for sample, *position in product(samples, *axes):
+            op.compute(kernel, sample, channels, position)
 
 
 def _grow(kernel: Kernel, threads: Boxes, op: Resize, first_outputs: Strided) -> None:
@@ -72,4 +81,4 @@ def _grow(kernel: Kernel, threads: Boxes, op: Resize, first_outputs: Strided) ->
             with kernel.loop(limits[i], limits[i + 1]) as y:
                 values = op.blend(kernel, down, y, rows.__getitem__, len(targets), first=i)
                 for (channel, x), value in zip(targets, values, strict=True):
-                    op.write((sample, channel, *plane, y, x), value)
+                    op.write(kernel, (sample, channel, *plane, y, x), value)

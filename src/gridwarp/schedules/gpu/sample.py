@@ -1,9 +1,13 @@
 """Sampling with a box of points and channels for each thread, so that many loads are in flight."""
 
-from gridwarp.ir.launch import Fixed, Launch, Traits
-from gridwarp.ops.sample import Sample
-from gridwarp.schedules.gpu.direct import direct
-from gridwarp.schedules.gpu.threads import GROUP_THREADS, boxes
+from collections.abc import Sequence
+from itertools import product
+
+from gridwarp.ir.expr import Expr, Index, equal, known_divisor, minimum
+from gridwarp.ir.kernel import Kernel
+from gridwarp.ir.launch import Fixed, Launch, Multiple, Size, Traits
+from gridwarp.ops.sample import Layer, Locator, Sample
+from gridwarp.schedules.gpu.threads import GROUP_THREADS, Boxes, boxes
 from gridwarp.schedules.tiles import ceil_div, is_channel_last, position_axes
 
 _MOST_LOADS = 128  # A thread. More would cost registers, and time to compile.
@@ -12,50 +16,97 @@ _WHOLE_PIXEL = 8  # Channels that one thread takes together, where they cannot b
 
 
 def sample(op: Sample, traits: Traits) -> Launch:
-    field = op.points.field
-    if field is not None:
-        field = field.packed(len(field.shape) - 1, traits.vector_bytes // field.dtype.size)
-    most = traits.vector_bytes // max(op.source.dtype.size, op.result.dtype.size)
-    op = op._replace(
-        source=op.source.packed(1, most),
-        result=op.result.packed(1, most),
-        points=op.points._replace(field=field),
-    )
-    if is_channel_last(op.source) and not isinstance(op.source.shape[1], Fixed):
-        return _across_channels(op)
-    return _across_points(op)
+    """The first layer decides each thread's box, and the others follow."""
+    locators = tuple(_pack_field(locator, traits) for locator in op.locators)
+    first, *others = (_pack_channels(layer, traits) for layer in op.layers)
+    if is_channel_last(first.source) and not isinstance(first.source.shape[1], Fixed):
+        first, threads = _across_channels(first)
+    else:
+        threads = _across_points(first)
+    size = threads.box[1]
+    counts = tuple(_channel_count(layer, first, size) for layer in others)
+    return threads.launch(_sample, Sample(locators, (first, *others)), counts)
 
 
-def _across_channels(op: Sample) -> Launch:
+def _pack_field(locator: Locator, traits: Traits) -> Locator:
+    field = locator.points.field
+    if field is None:
+        return locator
+    field = field.packed(len(field.shape) - 1, traits.vector_bytes // field.dtype.size)
+    return locator._replace(points=locator.points._replace(field=field))
+
+
+def _pack_channels(layer: Layer, traits: Traits) -> Layer:
+    most = traits.vector_bytes // max(layer.source.dtype.size, layer.result.dtype.size)
+    samplers = tuple(each._replace(source=each.source.packed(1, most)) for each in layer.samplers)
+    link = None if layer.link is None else layer.link.aligned([1], most)
+    return Layer(samplers, layer.result.packed(1, most), link)
+
+
+def _channel_count(layer: Layer, first: Layer, box: int) -> Size | None:
+    """None if a layer has the first one's channels."""
+    count = layer.result.shape[1]
+    if count == first.result.shape[1]:
+        return None
+    return Multiple(count, box) if count % box == 0 and not isinstance(count, Fixed) else count
+
+
+def _across_channels(layer: Layer) -> tuple[Layer, Boxes]:
     """Neighbouring threads read neighbouring channels of one pixel."""
-    shape, pack = op.result.shape, op.source.buffer.pack
-    columns, *others = position_axes(op.result)
-    unpacked = min(shape[1] if shape[1] <= _WHOLE_PIXEL else 3, _MOST_LOADS // op.taps)
+    shape, pack = layer.result.shape, layer.source.buffer.pack
+    columns, *others = position_axes(layer.result)
+    unpacked = min(shape[1] if shape[1] <= _WHOLE_PIXEL else 3, max(_MOST_LOADS // layer.taps, 1))
     box = {1: pack if pack > 1 else unpacked}
     aligned = [1] if pack > 1 else []
-    if not is_channel_last(op.result):
+    if not is_channel_last(layer.result) and len(layer.samplers) == 1:
         # A pair of points a thread lets a warp fill whole sectors of each plane.
-        op = op._replace(result=op.result.packed(columns, 2))
-        box[columns] = op.result.buffer.pack
+        layer = layer._replace(result=layer.result.packed(columns, 2))
+        box[columns] = layer.result.buffer.pack
         aligned.append(columns)
     elif pack == 2 and shape[others[0]] > 1:
         box[others[0]] = 2
-    return boxes(shape, [1, columns, *others, 0], box, aligned).launch(direct, op)
+    return layer, boxes(shape, [1, columns, *others, 0], box, aligned)
 
 
-def _across_points(op: Sample) -> Launch:
+def _across_points(layer: Layer) -> Boxes:
     """Neighbouring threads take a patch of points, whose taps share cache lines."""
-    shape, channels = op.result.shape, op.result.shape[1]
-    columns, rows, *planes = position_axes(op.result)
-    most_channels = _FEW_LOADS // 4 if op.taps <= 4 else _MOST_LOADS // op.taps
+    shape, channels, taps = layer.result.shape, layer.result.shape[1], layer.taps
+    columns, rows, *planes = position_axes(layer.result)
+    most_channels = _FEW_LOADS // 4 if taps <= 4 else max(_MOST_LOADS // taps, 1)
     box = {1: ceil_div(channels, ceil_div(channels, most_channels))}
     paired = rows if shape[rows] > 1 else columns
-    if box[1] * op.taps <= _FEW_LOADS and shape[paired] > 1:
+    if box[1] * taps <= _FEW_LOADS and shape[paired] > 1:
         box[paired] = 2
     patch = {}
     if min(shape[rows], shape[columns]) >= 16:
         # With few channels, loads outweigh stores, and a squarer patch serves them better.
         width = 16 if isinstance(channels, Fixed) and not planes else 32
         patch = {columns: width, rows: GROUP_THREADS // width}
-    aligned = [1] if op.source.buffer.pack > 1 else []
-    return boxes(shape, [columns, rows, *planes, 1, 0], box, aligned, patch).launch(direct, op)
+    aligned = [1] if layer.source.buffer.pack > 1 else []
+    return boxes(shape, [columns, rows, *planes, 1, 0], box, aligned, patch)
+
+
+def _sample(kernel: Kernel, threads: Boxes, op: Sample, counts: tuple[Size | None, ...]) -> None:
+    with threads.enter(kernel) as (samples, channels, *axes):
+        for sample, *position in product(samples, *axes):
+            located = {
+                Fixed(place): locator.locate(sample, position, kernel.index_type)
+                for place, locator in enumerate(op.locators)
+            }
+            for layer, count in zip(op.layers, (None, *counts), strict=True):
+                if count is None:
+                    layer.compute(kernel, sample, channels, position, located)
+                    continue
+                has_work, own = _own_channels(channels, count)
+                with kernel.when(has_work):
+                    layer.compute(kernel, sample, own, position, located)
+
+
+def _own_channels(channels: Sequence[Expr], count: Size) -> tuple[Expr, Sequence[Index]]:
+    """Whether a thread works on a layer that has fewer channels, and on which."""
+    if isinstance(count, Fixed):
+        return equal(channels[0], 0), range(count)
+    if known_divisor(count) % len(channels) == 0:
+        first = minimum(channels[0], count - len(channels))
+        return channels[0] < count, [first + i for i in range(len(channels))]
+    return channels[0] < count, [minimum(channel, count - 1) for channel in channels]

@@ -89,4 +89,4 @@ def _shrink(kernel: Kernel, op: Resize, style: _Style, cuts: tuple[Cut, ...]) ->
             return [lines.load(row * style.pitch + (column - start) * depth + part)]
 
         (value,) = op.blend(kernel, len(op.axes) - 1, x, read, 1)
-        op.write((sample, channel + part, *outer, x), value)
+        op.write(kernel, (sample, channel + part, *outer, x), value)

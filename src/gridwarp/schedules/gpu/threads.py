@@ -8,9 +8,18 @@ from typing import Any, NamedTuple
 from gridwarp.ir.expr import Expr, const, every, minimum
 from gridwarp.ir.kernel import Kernel
 from gridwarp.ir.launch import Fixed, Launch, Multiple, Size
-from gridwarp.schedules.tiles import Radix, ceil_div, radix
+from gridwarp.ir.radix import Radix, radix
+from gridwarp.schedules.tiles import ceil_div
 
 GROUP_THREADS = 128
+
+
+class Spread(NamedTuple):
+    """A thread takes several boxes, far apart along one axis, to have more loads in flight."""
+
+    axis: Fixed
+    boxes: Fixed
+    distance: Size
 
 
 class Boxes(NamedTuple):
@@ -20,6 +29,7 @@ class Boxes(NamedTuple):
     box: tuple[Fixed, ...]
     extents: tuple[Size, ...]
     threads: Size
+    spread: Spread | None
 
     def launch(self, body: Callable[..., None], *arguments: Any) -> Launch:
         groups = ceil_div(self.threads, GROUP_THREADS)
@@ -40,9 +50,13 @@ class Boxes(NamedTuple):
             steps[axis] = steps[axis] * base.base
         with kernel.when(every(conditions)):
             indices = []
-            for start, size, extent in zip(starts, self.box, self.extents, strict=True):
-                first = start if size == 1 else minimum(start, extent - size)
-                indices.append([first + i for i in range(size)])
+            for place, (start, size) in enumerate(zip(starts, self.box, strict=True)):
+                last = self.extents[place] - size
+                firsts = [start if size == 1 else minimum(start, last)]
+                if self.spread is not None and self.spread.axis == place:
+                    distances = (self.spread.distance * i for i in range(1, self.spread.boxes))
+                    firsts += [minimum(start + distance, last) for distance in distances]
+                indices.append([first + i for first in firsts for i in range(size)])
             yield indices
 
 
@@ -52,17 +66,25 @@ def boxes(
     box: Mapping[int, int],
     aligned: Collection[int],
     patch: Mapping[int, int] | None = None,
+    spread: int = 1,
 ) -> Boxes:
     """Cut `shape` into boxes, taken along the axes in `order`, from the fastest.
 
     Along the `aligned` axes, boxes that divide the extent are known to start at multiples of their
-    size. Neighbouring threads first cover a `patch` of so many boxes along some axes.
+    size. Neighbouring threads first cover a `patch` of so many boxes along some axes. Each takes
+    `spread` boxes.
     """
     patch = patch or {}
     sizes = [Fixed(box.get(axis, 1)) for axis in range(len(shape))]
     digits = [(Fixed(axis), radix(Fixed(count))) for axis, count in patch.items()]
-    for axis in order:
-        count = ceil_div(shape[axis], sizes[axis] * patch.get(axis, 1))
+    counts = {axis: ceil_div(shape[axis], sizes[axis] * patch.get(axis, 1)) for axis in order}
+    apart = None
+    if spread > 1:
+        longest = max(reversed(order), key=lambda a: 0 if type(shape[a]) is Fixed else counts[a])
+        counts[longest] = ceil_div(counts[longest], spread)
+        step = sizes[longest] * patch.get(longest, 1)
+        apart = Spread(Fixed(longest), Fixed(spread), Multiple(counts[longest] * step, step))
+    for axis, count in counts.items():
         is_known = isinstance(shape[axis], Fixed)
         digits.append((Fixed(axis), radix(Fixed(count) if is_known else count)))
     extents = tuple(
@@ -70,4 +92,4 @@ def boxes(
         for axis, (extent, size) in enumerate(zip(shape, sizes, strict=True))
     )
     threads = math.prod(int(base.base) for _, base in digits)
-    return Boxes(tuple(digits), tuple(sizes), extents, threads)
+    return Boxes(tuple(digits), tuple(sizes), extents, threads, apart)

@@ -1,0 +1,62 @@
+"""What stands behind a public function: a way to add it to a graph."""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+from gridwarp.api.arguments import check_size_limits
+from gridwarp.api.arrays import KINDS
+from gridwarp.api.arrays.kind import ArrayInfo, ArrayKind
+from gridwarp.api.layout import memory_order
+from gridwarp.graph.node import Node, make
+
+_USEFUL_ALIGNMENT = 16  # Bytes. No load is wider on a GPU, and none needs alignment on a CPU.
+
+
+class Input(NamedTuple):
+    """The attribute of an input's node."""
+
+    slot: int  # Its place among the call's arrays.
+    kind: ArrayKind
+    info: ArrayInfo
+
+
+def input_node(array: Any, slot: int, name: str) -> Node:
+    kind = KINDS[type(array)]
+    info = kind.describe(array, name)
+    info = info._replace(alignment=min(info.alignment, _USEFUL_ALIGNMENT))
+    check_size_limits(name, info.shape)
+    order = memory_order(info.strides)
+    return make("input", (), Input(slot, kind, info), info.shape, info.dtype, order, (name,))
+
+
+class Function:
+    """`build(inputs, *options)` checks the arguments and gives the result's node.
+
+    With no `names`, it takes any number of arrays.
+    """
+
+    def __init__(self, names: Sequence[str], build: Callable[..., Node]) -> None:
+        self._names = names
+        self._build = build
+
+    def name(self, place: int) -> str:
+        return self._names[place] if self._names else f"arrays[{place}]"
+
+    def build(self, inputs: Sequence[Node], options: tuple[Any, ...]) -> Node:
+        result = self._build({self.name(i): node for i, node in enumerate(inputs)}, *options)
+        check_size_limits("the result", result.shape)
+        return result
+
+
+def freeze(option: Any) -> Any:
+    """An option as plain values that cannot change, so that it can be part of a key."""
+    if hasattr(option, "tolist") and not isinstance(option, type):
+        option = option.tolist()
+    if isinstance(option, list | tuple):
+        return tuple(map(freeze, option))
+    if isinstance(option, float) and math.isnan(option):
+        return math.nan  # One object, which a key finds by identity.
+    if not isinstance(option, Hashable):
+        raise TypeError(f"an option must be a number, a name or a sequence, got {option!r}")
+    return option

@@ -1,0 +1,112 @@
+"""Recording the operators that one call of a fused function applies.
+
+The function's body runs on every call, so nothing that it reads can go stale. That is quick
+because each step is looked up: the same operator on the same nodes gives the same node.
+"""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from gridwarp.api.arrays import KINDS, adopt
+from gridwarp.api.function import Function, freeze, input_node
+from gridwarp.graph.node import Node
+
+_MOST_REMEMBERED = 1 << 15
+
+_remembered: dict[Hashable, Node] = {}
+
+
+class Placeholder:
+    """Stands for an array that has not been computed."""
+
+    __slots__ = ("node", "trace")
+
+    def __init__(self, node: Node, trace: "Trace") -> None:
+        self.node = node
+        self.trace = trace
+
+
+class Trace:
+    def __init__(self, placeholder: type[Placeholder]) -> None:
+        self.placeholder = placeholder
+        self.originals: list[Any] = []
+        self.arrays: list[Any] = []  # The originals, or stand-ins for them.
+        self.addresses: list[int] = []
+        self.inputs: list[Node] = []
+        self.device: object = None
+        self.is_open = True
+        self._captured: dict[tuple[int, str], Node] = {}
+
+    def admit(self, original: Any, name: str) -> Node:
+        """Make an array an input of the call."""
+        slot, array = len(self.arrays), original
+        key: tuple[Any, ...] = (slot, name, type(array))
+        try:
+            node = _remembered[key + self._inspect(array)]
+        except KeyError:
+            del self.addresses[slot:]
+            array = adopt(original, name, is_input=True)
+            key = (slot, name, type(array), *self._inspect(array))
+            node = _remembered.get(key) or _remember(key, input_node(array, slot, name))
+        self.originals.append(original)
+        self.arrays.append(array)
+        self.inputs.append(node)
+        return node
+
+    def apply(
+        self, function: Function, options: tuple[Any, ...], inputs: Sequence[Any]
+    ) -> Placeholder:
+        nodes = [
+            each.node
+            if isinstance(each, Placeholder) and each.trace is self and self.is_open
+            else self.capture(each, function.name(place))
+            for place, each in enumerate(inputs)
+        ]
+        try:
+            node = _remembered[function, options, *nodes]
+        except (KeyError, TypeError):
+            options = freeze(options)
+            key = (function, options, *nodes)
+            node = _remembered.get(key) or _remember(key, function.build(nodes, options))
+        return self.placeholder(node, self)
+
+    def request(self, out: Any, device: object) -> None:
+        """Note a sampler's arguments that concern the whole call."""
+        if out is not None:
+            raise TypeError(
+                "out must be None inside a fused function, got an array: return the value"
+            )
+        if device is not None:
+            if self.device is not None and str(self.device) != str(device):
+                raise ValueError(
+                    f"device must be the same throughout a fused function, got {self.device!r} "
+                    f"and {device!r}"
+                )
+            self.device = str(device)
+
+    def own(self, value: Placeholder, name: str) -> Node:
+        if value.trace is not self or not self.is_open:
+            raise TypeError(
+                f"{name} must belong to this call of a fused function, got a traced value from "
+                "another: return values from a fused function, and pass them in as arguments"
+            )
+        return value.node
+
+    def capture(self, array: Any, name: str) -> Node:
+        """The node of an operand. An array that is no argument becomes an input when first used."""
+        if isinstance(array, Placeholder):
+            return self.own(array, name)
+        key = (id(array), name)  # `originals` keeps it alive.
+        if key not in self._captured:
+            self._captured[key] = self.admit(array, name)
+        return self._captured[key]
+
+    def _inspect(self, array: Any) -> tuple[Hashable, ...]:
+        return KINDS[type(array)].inspect(array, self.addresses)
+
+
+def _remember(key: Hashable, node: Node) -> Node:
+    if len(_remembered) >= _MOST_REMEMBERED:
+        _remembered.clear()
+    _remembered[key] = node
+    return node

@@ -1,0 +1,126 @@
+"""One CUDA kernel for a bundle. Each family is a function, and each part a row of arguments.
+
+A row of the grid is a round. A block finds its part, and its place there, from its column.
+"""
+
+import struct
+from dataclasses import replace
+from typing import NamedTuple
+
+from gridwarp.backends.clike import render
+from gridwarp.backends.cuda.dialect import CUDA
+from gridwarp.ir.bundle import Bundle, Family
+from gridwarp.ir.kernel import Kernel
+from gridwarp.ir.launch import Launch, Pointer
+
+_BLOCKS_A_ROUND = 512
+_MOST_ROUNDS = 65535
+_NEVER = (1 << 31) - 1  # The first column of a row that holds no part.
+
+_PART = replace(
+    CUDA,
+    preamble="",
+    signature="__device__ __forceinline__ void {name}"
+    "(unsigned group, unsigned thread, char* pool, {parameters})",
+    operations={**CUDA.operations, "group": "group", "thread": "thread"},
+    scratch="{type}* {name} = ({type}*) (pool + {offset});",
+)
+
+_FAMILY = """\
+  if (blockIdx.x < {end}) {{
+    int i = 0;
+    for (int step = {top_step}; step; step /= 2)
+      if (i + step < {capacity} && all.numbers{n}[i + step].first <= blockIdx.x) i += step;
+    const Pointers{n}& p = all.pointers{n}[i];
+    const Numbers{n}& n = all.numbers{n}[i];
+    const unsigned block = blockIdx.y * n.share + blockIdx.x - n.first;
+    const unsigned group = block * {teams} + ({teams} > 1 ? threadIdx.x / {threads} : 0);
+    if (group < n.groups) {name}(group, threadIdx.x % {threads}, pool, {arguments});
+    return;
+  }}"""
+
+
+class Arguments(NamedTuple):
+    grid: tuple[int, int]
+    pointers: list[Pointer | None]  # None fills a row that holds no part.
+    scalars: bytes
+
+
+def name_of(bundle: Bundle) -> str:
+    return "bundle" if len(bundle.parts) > 1 else bundle.parts[0].name
+
+
+def source(bundle: Bundle) -> str:
+    if len(bundle.parts) == 1:
+        return render(bundle.parts[0].trace(), CUDA)
+    kernels = [family.parts[0].trace() for family in bundle.families]
+    lines, members, calls = [CUDA.preamble], [], []
+    for n, (family, kernel) in enumerate(zip(bundle.families, kernels, strict=True)):
+        kernel.name += str(n)
+        lines += [render(kernel, _PART), *_row_types(n, kernel)]
+        members.append(f"  Pointers{n} pointers{n}[{family.capacity}];")
+        calls.append(_call(n, family, kernel, bundle))
+    members += [f"  Numbers{n} numbers{n}[{f.capacity}];" for n, f in enumerate(bundle.families)]
+    pool_bytes = max(kernel.scratch_offsets()[-1] for kernel in kernels)
+    pool = f"__shared__ __align__(16) char pool[{pool_bytes}]" if pool_bytes else "char* pool = 0"
+    signature = CUDA.signature.format(
+        name=name_of(bundle), parameters="const __grid_constant__ All all", threads=bundle.threads
+    )
+    body = [f"{signature} {{", f"  {pool};", *calls, "}", ""]
+    return "\n".join([*lines, "struct All {", *members, "};", *body])
+
+
+def arguments(bundle: Bundle) -> Arguments:
+    if len(bundle.parts) == 1:
+        (part,) = bundle.parts
+        return Arguments((part.groups, 1), [*part.pointers], _packed(part, part.scalars))
+    rounds = min(
+        max(1, bundle.groups // max(_BLOCKS_A_ROUND, 16 * len(bundle.parts))), _MOST_ROUNDS
+    )
+    pointers: list[Pointer | None] = []
+    rows, first = [], 0
+    for family in bundle.families:
+        for part in family.parts:
+            share = -(-part.groups // (rounds * bundle.threads // part.threads))
+            pointers += part.pointers
+            rows.append(_row(part, [first, share, part.groups, *part.scalars]))
+            first += share
+        spare = family.capacity - len(family.parts)
+        pointers += [None] * (spare * len(part.pointers))
+        rows += [_row(part, [_NEVER, 0, 0, *part.scalars])] * spare
+    return Arguments((first, rounds), pointers, b"".join(rows))
+
+
+def _row_types(n: int, kernel: Kernel) -> list[str]:
+    pointers = (
+        f"{'' if buffer.writable else 'const '}{CUDA.types[buffer.dtype]}* {buffer.name};"
+        for buffer in kernel.buffers
+    )
+    numbers = ", ".join(["first, share, groups", *(f"n{i}" for i in range(len(kernel.scalars)))])
+    return [
+        f"struct Pointers{n} {{ {' '.join(pointers)} }};",
+        f"struct alignas(8) Numbers{n} {{ {CUDA.types[kernel.index_type]} {numbers}; }};",
+    ]
+
+
+def _call(n: int, family: Family, kernel: Kernel, bundle: Bundle) -> str:
+    pointers = [f"p.{buffer.name}" for buffer in kernel.buffers]
+    return _FAMILY.format(
+        n=n,
+        end="gridDim.x" if family is bundle.families[-1] else f"all.numbers{n + 1}[0].first",
+        capacity=family.capacity,
+        top_step=(1 << (family.capacity - 1).bit_length()) // 2,
+        name=kernel.name,
+        threads=kernel.threads,
+        teams=bundle.threads // kernel.threads,
+        arguments=", ".join(pointers + [f"n.n{i}" for i in range(len(kernel.scalars))]),
+    )
+
+
+def _row(part: Launch, numbers: list[int]) -> bytes:
+    data = _packed(part, numbers)
+    return data + bytes(-len(data) % 8)
+
+
+def _packed(part: Launch, numbers: list[int]) -> bytes:
+    return struct.pack(f"{len(numbers)}{'i' if part.index_type.bits == 32 else 'q'}", *numbers)

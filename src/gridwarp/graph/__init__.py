@@ -1,0 +1,1 @@
+"""From a graph of operators to kernels: what is fused, what is stored, and where."""

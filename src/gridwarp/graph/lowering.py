@@ -1,0 +1,240 @@
+"""From a part of a stored value to a formula over what is stored before it.
+
+The walk goes from the part toward the inputs, carrying the index at which each value is wanted.
+Movement only changes that index. Where other axes would serve better, the walk asks for them with
+a `RedoError`, and where a value fits in badly, it has the value stored.
+"""
+
+from bisect import bisect_right
+from collections.abc import Collection, Generator, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from gridwarp.graph import windows
+from gridwarp.graph.affine import Affine, identity, variable, weighted_sum
+from gridwarp.graph.formula import Formula
+from gridwarp.graph.memory import Memory
+from gridwarp.graph.node import MOVES, SAMPLERS, Node
+from gridwarp.graph.parts import Part, RedoError, cuts_at
+from gridwarp.graph.storing import MOST_SAMPLERS, Survey
+from gridwarp.ir.dtypes import I32, I64
+from gridwarp.ir.launch import Fixed
+from gridwarp.ir.storage import SMALL_AXIS, Strided
+from gridwarp.ops.computed import Computed, Tensor
+from gridwarp.ops.elementwise import cost_of
+from gridwarp.ops.steps import Apply, Choice, Element, Given, Number, Reduced, Sampled, Total
+
+Index: TypeAlias = tuple[Affine, ...]
+# Yields the inputs that it needs, is sent their steps, and returns its own.
+Visit: TypeAlias = Generator[tuple[Node, Sequence[Affine]], Fixed, Fixed]
+
+# What one formula may hold, in instructions, which bounds its arguments and its time to compile.
+_BUDGET = 1200
+_LOADING_COST = 6
+_CONCAT_COST = 32
+_SAMPLING_COST = 40
+_MOST_CHOICES = 4  # Inputs of a concat that are all computed, for one to be chosen.
+_MOST_POINTWISE_TAPS = 16
+
+
+@dataclass
+class Lowerer:
+    """Lowers one part, and notes what goes into it."""
+
+    survey: Survey
+    memory: Memory
+    root: Node
+    may_cut: bool
+    visited: dict[Node, None] = field(default_factory=dict)
+    reads: dict[Node, int] = field(default_factory=dict)  # Elements of each stored value.
+    budget: int = _BUDGET
+
+    def part(self, part: Part) -> tuple[Computed, list[windows.Window]]:
+        """The part's formula, and the samplers whose values it is to be `Given`."""
+        walk = _Walk(self, part.value, range(part.value.rank), part)
+        return walk.run(), walk.given
+
+    def tensor(self, node: Node, cuttable: Collection[int] = ()) -> Tensor:
+        """A sampler's input. The part may be cut along those axes that it shares with it."""
+        value = _Walk(self, node, cuttable, None).run()
+        if value.lead is None:
+            self.survey.stored.add(node.unmoved())
+            value = _Walk(self, node, cuttable, None).run()
+        (first, *others) = value.steps
+        if others or not isinstance(first, Element):
+            return value
+        return Strided(first.buffer, value.dtype, value.shape, first.strides)
+
+
+class _Walk:
+    def __init__(
+        self, lowerer: Lowerer, value: Node, cuttable: Collection[int], part: Part | None
+    ) -> None:
+        self.lowerer, self.survey = lowerer, lowerer.survey
+        self.value, self.part = value, part
+        self.cuttable = cuttable if lowerer.may_cut else ()
+        self.formula = Formula(value.shape)
+        self.variables = self.formula.variables
+        self.given: list[windows.Window] = []
+        self.offsets: list[Affine] = []
+        self.counted: set[Node] = set()
+
+    def run(self) -> Computed:
+        """Chains may be longer than Python's recursion limit, so visits are generators."""
+        key = (self.value, tuple(identity(self.value.shape)))
+        stack, step = [(key, self._visit(*key))], None
+        while stack:
+            key, visit = stack[-1]
+            try:
+                node, index = visit.send(step)  # type: ignore[arg-type]
+            except StopIteration as finished:
+                step = self.formula.known[key] = finished.value
+                stack.pop()
+                continue
+            key = (node, tuple(index))
+            step = self.formula.known.get(key)
+            if step is None:
+                stack.append((key, self._visit(*key)))
+        self._refine_for(self.offsets)
+        return self.formula.computed(self.value.dtype)
+
+    def _visit(self, node: Node, index: Index) -> Visit:
+        is_root = node is self.lowerer.root
+        is_too_much = self.lowerer.budget < 0 and node.inputs and node.op not in MOVES
+        if not is_root and (node in self.survey.stored or node.op == "copy" or is_too_much):
+            return self._load(node, index)
+        step: Fixed | None
+        match node.op:
+            case "constant":
+                step = self.formula.add(Number.of(node.attribute, node.dtype))
+            case "position":
+                place = self.formula.coordinate(index[-1])
+                step = self.formula.add(Apply("astype", (place,), I32, I64))
+            case "copy":
+                step = yield node.inputs[0], index
+            case "view":
+                step = yield node.inputs[0], [each.substituted(index) for each in node.attribute]
+            case "reshape":
+                (source,) = node.inputs
+                step = yield source, self.variables.reshaped(index, node.shape, source.shape)
+            case "elementwise":
+                step = yield from self._elementwise(node, index)
+            case "concat":
+                step = yield from self._concat(node, index)
+            case "reduce":
+                step = yield from self._reduce(node, index)
+            case _:
+                assert node.op in SAMPLERS
+                step = self._sampler(node, index)
+        if step is None:
+            return self._load(node, index)
+        self.lowerer.visited[node] = None
+        return step
+
+    def _load(self, node: Node, index: Index) -> Fixed:
+        self.survey.stored.add(node)
+        tensor = self.lowerer.memory.tensor(node).read_only()
+        offset = self.variables.expanded(weighted_sum(zip(index, tensor.strides, strict=True)))
+        self.offsets.append(offset)
+        step, count = self.formula.element(tensor, offset)
+        self.lowerer.reads[node] = self.lowerer.reads.get(node, 0) + count
+        return step
+
+    def _elementwise(self, node: Node, index: Index) -> Visit:
+        # Loads are paid for on the way down, before a long chain has been walked to its end.
+        loaded = {each for each in node.inputs if each.unmoved() in self.survey.stored}
+        self.lowerer.budget -= cost_of(node.attribute) + _LOADING_COST * len(loaded - self.counted)
+        self.counted |= loaded
+        operands = []
+        for each in node.inputs:
+            operands.append((yield each, index))
+        source = node.inputs[-1].dtype
+        return self.formula.add(Apply(node.attribute, tuple(operands), source, node.dtype))
+
+    def _concat(
+        self, node: Node, index: Index
+    ) -> Generator[tuple[Node, Sequence[Affine]], Fixed, Fixed | None]:
+        axis, starts = node.attribute
+        coordinate = index[axis]
+        low, high = coordinate.bounds(self.variables.lengths)
+        first, last = (max(bisect_right(starts, end) - 1, 0) for end in (low, high))
+        self.lowerer.budget -= _CONCAT_COST
+        if first == last:
+            inner = coordinate.shifted(-starts[first])
+            return (yield node.inputs[first], (*index[:axis], inner, *index[axis + 1 :]))
+
+        self._refine_for([coordinate])
+        inputs = node.inputs[first : last + 1]
+        is_light = len(inputs) <= _MOST_CHOICES and not any(map(self.survey.is_heavy, inputs))
+        is_short = node.shape[axis] <= SMALL_AXIS
+        if self.variables.are_axes([coordinate]):
+            cut_axis, places = cuts_at(coordinate, starts[first + 1 : last + 1], self.value.shape)
+            # Interleaved inputs are written together, as whole pixels.
+            interleaves = self.part is not None and abs(self.part.result.strides[cut_axis]) == 1
+            is_root = node is self.lowerer.root
+            if (cut_axis in self.cuttable or is_root) and not (
+                is_light and is_short and interleaves
+            ):
+                raise RedoError(lambda part: part.cut(cut_axis, places))
+        if not is_light and node is not self.lowerer.root:
+            return None
+
+        place = self.formula.coordinate(coordinate, is_short=is_short)
+        step = None
+        for number in range(first, last + 1):
+            source, start = node.inputs[number], starts[number]
+            inner = self.variables.clamped(coordinate.shifted(-start), source.shape[axis])
+            value = yield source, (*index[:axis], inner, *index[axis + 1 :])
+            bound = Fixed(start) if is_short else start
+            step = value if step is None else self._choose(place, bound, step, value, node)
+        return step
+
+    def _choose(self, place: Fixed, bound: int, below: Fixed, above: Fixed, node: Node) -> Fixed:
+        return self.formula.add(Choice(place, bound, below, above, node.dtype))
+
+    def _reduce(
+        self, node: Node, index: Index
+    ) -> Generator[tuple[Node, Sequence[Affine]], Fixed, Fixed | None]:
+        (rows,) = node.inputs
+        if self.survey.is_unrolled(node):
+            operands = []
+            for place in range(rows.shape[-1]):
+                self.lowerer.budget -= _LOADING_COST
+                operands.append((yield rows, (*index, Affine(place))))
+            return self.formula.add(Reduced(tuple(operands), node.attribute))
+        if self.formula.is_in_loop or self.part is None:
+            return None
+        with self.formula.loop(rows.shape[-1], node.attribute) as counter:
+            step = yield rows, (*index, variable(counter))
+            return self.formula.add(Total(step))
+
+    def _sampler(self, node: Node, index: Index) -> Fixed | None:
+        part = self.part
+        if part is None:
+            return None
+        self._refine_for(index)
+        self.lowerer.budget -= _SAMPLING_COST
+        if not self.formula.is_in_loop and self.variables.are_axes(index):
+            anchored = None if part.is_anchored else part.anchored(index)
+            if anchored is not None:
+                raise RedoError(lambda _: [anchored])
+            window = windows.Window(node, index, self.value.shape)
+            if part.is_anchored and window.is_aligned and self._has_room_for(node):
+                self.given.append(window)
+                return self.formula.add(Given(len(self.given) - 1))
+        if windows.taps(node) > _MOST_POINTWISE_TAPS and node is not self.lowerer.root:
+            return None
+        sampler = windows.pointwise(node, self.lowerer.tensor)
+        return self.formula.add(Sampled(tuple(map(self.formula.coordinate, index)), sampler))
+
+    def _has_room_for(self, sampler: Node) -> bool:
+        """A schedule runs one resize, or several samplers at points."""
+        if not self.given:
+            return True
+        return sampler.op == self.given[0].node.op == "sample" and len(self.given) < MOST_SAMPLERS
+
+    def _refine_for(self, index: Sequence[Affine]) -> None:
+        if self.part is not None and not self.part.is_anchored:
+            split = self.variables.helpful_split(index)
+            if split is not None:
+                raise RedoError(lambda part: [part.refined(*split)])

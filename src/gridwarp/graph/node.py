@@ -1,0 +1,103 @@
+"""The values of a graph. Equal values are one object, so common subexpressions are shared."""
+
+import math
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+from weakref import WeakValueDictionary
+
+from gridwarp.ir.dtypes import DType
+
+Op: TypeAlias = Literal[
+    "input",
+    "constant",  # One number everywhere.
+    "position",  # The index along the last axis.
+    "elementwise",
+    "view",
+    "reshape",
+    "concat",
+    "copy",  # Always stored.
+    "reduce",  # Along the last axis.
+    "resize",
+    "sample",
+    "invert",
+]
+Shape: TypeAlias = tuple[int, ...]
+
+MOVES = ("view", "reshape")
+SAMPLERS = ("resize", "sample")
+
+
+@dataclass(eq=False, repr=False, slots=True, weakref_slot=True)
+class Node:
+    op: Op
+    inputs: tuple["Node", ...]
+    attribute: Any
+    shape: Shape
+    dtype: DType
+    order: Shape  # The axes from the fastest in memory, if it were stored.
+    labels: tuple[str, ...]  # What users know it as.
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    def unmoved(self) -> "Node":
+        """The value whose elements this one only rearranges, or else itself."""
+        node = self
+        while node.op in MOVES:
+            node = node.inputs[0]
+        return node
+
+
+_interned: WeakValueDictionary[tuple[Any, ...], Node] = WeakValueDictionary()
+
+
+def make(
+    op: Op,
+    inputs: Sequence[Node],
+    attribute: Hashable,
+    shape: Sequence[int],
+    dtype: DType,
+    order: Iterable[int],
+    labels: tuple[str, ...] = (),
+) -> Node:
+    fields = (op, tuple(inputs), attribute, tuple(shape), dtype, tuple(order), labels)
+    node = _interned.get(fields)
+    if node is None:
+        node = _interned[fields] = Node(*fields)
+    return node
+
+
+def c_order(rank: int) -> Shape:
+    return tuple(reversed(range(rank)))
+
+
+def fits_order(node: Node, order: Sequence[int]) -> bool:
+    """Whether storing a value in `order` is the same as in its own."""
+    return [a for a in node.order if node.shape[a] != 1] == [a for a in order if node.shape[a] != 1]
+
+
+def topological(
+    outputs: Iterable[Node], needs: Callable[[Node], Iterable[Node]] = lambda node: node.inputs
+) -> list[Node]:
+    """All that the outputs need, each after its own needs. Chains may be of any length."""
+    ordered: list[Node] = []
+    seen: set[Node] = set()
+    path: list[Node] = []
+    pending = [iter(outputs)]
+    while pending:
+        node = next((node for node in pending[-1] if node not in seen), None)
+        if node is not None:
+            seen.add(node)
+            path.append(node)
+            pending.append(iter(needs(node)))
+        else:
+            pending.pop()
+            if path:
+                ordered.append(path.pop())
+    return ordered

@@ -1,0 +1,84 @@
+"""A part of a stored value, over the axes that its kernel will loop over.
+
+The part and its memory change together, so a change of axes never moves an element.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from gridwarp.graph.affine import ZERO, Affine, identity, variable, weighted_sum
+from gridwarp.graph.movement import reshape, view
+from gridwarp.graph.node import Node
+from gridwarp.ir.storage import Strided
+
+
+class Part(NamedTuple):
+    value: Node
+    result: Strided
+    is_anchored: bool = False  # Its axes are a sampler's, whose schedule will run it.
+
+    def cut(self, axis: int, places: Sequence[int]) -> list["Part"]:
+        """The pieces between some places along an axis."""
+        pieces = []
+        for start, stop in pairwise([0, *places, self.value.shape[axis]]):
+            index, shape = identity(self.value.shape), list(self.value.shape)
+            index[axis], shape[axis] = variable(axis, 1, start), stop - start
+            pieces.append(self._viewed(index, shape))
+        return pieces
+
+    def refined(self, axis: int, inner: int) -> "Part":
+        """Split a length of `inner` off an axis, as a new last axis."""
+        index, shape = identity(self.value.shape), [*self.value.shape, inner]
+        index[axis] = Affine(0, ((axis, inner), (self.value.rank, 1)))
+        shape[axis] //= inner
+        return self._viewed(index, shape)
+
+    def anchored(self, index: Sequence[Affine]) -> "Part | None":
+        """With the axes of a sampler that is read at `index`, if each element is read once."""
+        shape = self.value.shape
+        groups = [sorted(each.terms, key=lambda term: -abs(term[1])) for each in index]
+        terms = [term for group in groups for term in group]
+        if sorted(axis for axis, _ in terms) != [a for a, n in enumerate(shape) if n > 1]:
+            return None
+        old = [ZERO] * len(shape)
+        for place, (axis, scale) in enumerate(terms):
+            old[axis] = variable(place) if scale > 0 else variable(place, -1, shape[axis] - 1)
+        part = self._viewed(old, [shape[axis] for axis, _ in terms])
+
+        steps = dict(zip((axis for axis, _ in terms), part.result.strides, strict=True))
+        for group in groups:
+            for (outer, outer_scale), (inner, inner_scale) in pairwise(group):
+                is_nested = abs(outer_scale) == abs(inner_scale) * shape[inner]
+                if not is_nested or steps[outer] != steps[inner] * shape[inner]:
+                    return None
+        lengths = [math.prod(shape[axis] for axis, _ in group) for group in groups]
+        strides = [steps[group[-1][0]] if group else 0 for group in groups]
+        return Part(reshape(part.value, lengths), part.result.viewed(0, lengths, strides), True)
+
+    def _viewed(self, index: Sequence[Affine], shape: Sequence[int]) -> "Part":
+        offset = weighted_sum(zip(index, self.result.strides, strict=True))
+        result = self.result.viewed(offset.start, shape, offset.coefficients(len(shape)))
+        return Part(view(self.value, index, shape), result)
+
+
+class RedoError(Exception):
+    """A part lowers better after a `change`, which gives the parts that replace it."""
+
+    def __init__(self, change: Callable[[Part], list[Part]]) -> None:
+        self.change = change
+
+
+def cuts_at(
+    coordinate: Affine, bounds: Sequence[int], shape: Sequence[int]
+) -> tuple[int, list[int]]:
+    """An axis, and where to cut it so that fewer pieces have `coordinate` cross a bound."""
+    axis, scale = max(coordinate.terms, key=lambda term: abs(term[1]))
+    rest = Affine(coordinate.start, tuple(term for term in coordinate.terms if term[0] != axis))
+    places = set()
+    for edge in rest.bounds(shape):
+        for bound in bounds:
+            places.add(-((edge - bound) // scale) if scale > 0 else (edge - bound) // -scale + 1)
+    inside = sorted(place for place in places if 0 < place < shape[axis])
+    return axis, inside or [shape[axis] // 2]

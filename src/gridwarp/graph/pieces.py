@@ -1,0 +1,112 @@
+"""From a stored value to the operators that make it, one for each part."""
+
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+from gridwarp.graph import windows
+from gridwarp.graph.lowering import Lowerer
+from gridwarp.graph.memory import Memory
+from gridwarp.graph.movement import arranged
+from gridwarp.graph.node import Node
+from gridwarp.graph.parts import Part, RedoError
+from gridwarp.graph.storing import MOST_SAMPLERS, Survey
+from gridwarp.ir.launch import Fixed
+from gridwarp.ops.invert import Invert
+from gridwarp.ops.map import Map
+from gridwarp.ops.sample import Layer, Locator, Sample
+from gridwarp.schedules import Operator
+from gridwarp.schedules.tiles import is_channel_last
+
+_MOST_PARTS = 1024  # Past it, a concat inside another is stored.
+_MOST_LAYERS = 4
+
+
+class Piece(NamedTuple):
+    op: Operator
+    locators: tuple[tuple[windows.PointsKey, Hashable], ...] = ()  # The keys of a `Sample`'s.
+
+    @property
+    def points(self) -> set[windows.PointsKey]:
+        return {points for points, _ in self.locators}
+
+
+class Lowered(NamedTuple):
+    pieces: list[Piece]
+    visited: dict[Node, None]
+    reads: dict[Node, int]
+
+
+def lower(root: Node, survey: Survey, memory: Memory) -> Lowered:
+    lowered = Lowered([], {}, {})
+    pending = [Part(root, memory.tensor(root))]
+    while pending:
+        part = pending.pop()
+        lowerer = Lowerer(survey, memory, root, len(pending) + len(lowered.pieces) < _MOST_PARTS)
+        try:
+            lowered.pieces.append(_piece(part, lowerer))
+        except RedoError as redo:
+            pending += reversed(redo.change(part))
+            continue
+        lowered.visited.update(lowerer.visited)
+        for node, count in lowerer.reads.items():
+            lowered.reads[node] = lowered.reads.get(node, 0) + count
+    return lowered
+
+
+def share_taps(pieces: Sequence[Piece]) -> list[Operator]:
+    """The operators, with samplers that look at the same points joined into one."""
+    joined: list[Piece] = []
+    latest: dict[windows.PointsKey, int] = {}
+    for piece in pieces:
+        place = next((latest[key] for key, _ in piece.locators if key in latest), None)
+        both = None if place is None else _join(joined[place], piece)
+        if place is not None and both is not None:
+            joined[place] = both
+        else:
+            place = len(joined)
+            joined.append(piece)
+        latest.update(dict.fromkeys(piece.points, place))
+    return [piece.op for piece in joined]
+
+
+def _piece(part: Part, lowerer: Lowerer) -> Piece:
+    if part.value.op == "invert":
+        lowerer.visited[part.value] = None
+        axes = (0, 1, 2) if part.value.rank == 3 else (None, 0, 1)
+        source = windows.matrix_tensor(arranged(part.value.inputs[0], axes), lowerer.tensor)
+        return Piece(Invert(source, part.result.permuted(axes)))
+    value, given = lowerer.part(part)
+    if not given:
+        return Piece(Map(value, part.result))
+    result, link = part.result.specialised(1), value.specialised(1) if value.steps[1:] else None
+    if given[0].node.op == "resize":
+        return Piece(given[0].resize(lowerer.tensor)._replace(result=result, link=link))
+
+    locators: dict[tuple[windows.PointsKey, Hashable], Locator] = {}
+    samplers = []
+    for window in given:
+        key = window.locator_key()
+        if key not in locators:
+            locators[key] = window.locator(lowerer.tensor)
+        samplers.append(window.sampler(lowerer.tensor, list(locators).index(key)))
+    layer = Layer(tuple(samplers), result, link)
+    return Piece(Sample(tuple(locators.values()), (layer,)), tuple(locators))
+
+
+def _join(first: Piece, second: Piece) -> Piece | None:
+    """None if one schedule would serve the two badly."""
+    a, b = first.op, second.op
+    assert isinstance(a, Sample)
+    assert isinstance(b, Sample)
+    locators = dict(zip(first.locators + second.locators, a.locators + b.locators, strict=True))
+    places = [Fixed(list(locators).index(key)) for key in second.locators]
+    (layer,) = b.layers
+    samplers = tuple(each._replace(locator=places[each.locator]) for each in layer.samplers)
+    layers = [*a.layers, layer._replace(samplers=samplers)]
+    layers.sort(key=lambda each: -each.result.shape[1])
+    wide = (each.source for each in layers if not isinstance(each.result.shape[1], Fixed))
+    if len(set(map(is_channel_last, wide))) > 1 or len(layers) > _MOST_LAYERS:
+        return None
+    if sum(len(each.samplers) for each in layers) > MOST_SAMPLERS:
+        return None
+    return Piece(Sample(tuple(locators.values()), tuple(layers)), tuple(locators))

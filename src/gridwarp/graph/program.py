@@ -1,0 +1,124 @@
+"""From a graph to its kernels, in the order in which they run, and their memory."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from gridwarp.graph.memory import Block, Memory, alignment_for, pack
+from gridwarp.graph.node import Node, topological
+from gridwarp.graph.pieces import Lowered, lower, share_taps
+from gridwarp.graph.storing import Survey
+from gridwarp.graph.windows import PointsKey
+from gridwarp.ir.bundle import Bundle, bundles
+from gridwarp.ir.launch import Traits
+from gridwarp.ir.storage import Strided
+from gridwarp.schedules import schedule
+
+
+class Stage(NamedTuple):
+    """One launch."""
+
+    bundle: Bundle
+    operators: tuple[Node, ...]
+    reads: tuple[Node, ...]
+    writes: tuple[Node, ...]
+    bytes_moved: int  # The least that it could read and write.
+
+
+class Program(NamedTuple):
+    """Its launches address the call's arrays, and then an arena, if that has any bytes."""
+
+    stages: list[Stage]
+    arena_bytes: int
+
+
+def build_program(
+    outputs: Sequence[Node],
+    tensors: Mapping[Node, Strided],
+    arrays: int,
+    fresh: Collection[Node],
+    traits: Traits,
+) -> Program:
+    """`tensors` places the inputs and outputs among the call's `arrays`.
+
+    The `fresh` outputs are dense and hold nothing yet, so temporaries may pass through them.
+    """
+    outputs = [node for node in outputs if node.size]
+    survey, memory = Survey(outputs), Memory(tensors, arrays)
+    lowered: dict[Node, Lowered] = {}
+
+    def needs(node: Node) -> list[Node]:
+        lowered[node] = lower(node, survey, memory)
+        return [source for source in lowered[node].reads if source.op != "input"]
+
+    roots = topological(outputs, needs)
+    stages = [
+        stage
+        for together in _launched_together(roots, lowered)
+        for stage in _stages(together, [lowered[root] for root in together], traits)
+    ]
+    return Program(stages, _place_temporaries(stages, memory, fresh))
+
+
+def _launched_together(roots: list[Node], lowered: Mapping[Node, Lowered]) -> Iterator[list[Node]]:
+    """Values that are sampled at the same points share a launch, unless one must wait."""
+    points = {root: [key for p in lowered[root].pieces for key in p.points] for root in roots}
+    users: dict[PointsKey, list[Node]] = defaultdict(list)
+    for root, keys in points.items():
+        for key in keys:
+            users[key].append(root)
+    done: set[Node] = set()
+
+    def is_ready(root: Node) -> bool:
+        return all(node in done or node.op == "input" for node in lowered[root].reads)
+
+    for root in roots:
+        if root not in done:
+            sharers = (other for key in points[root] for other in users[key] if other not in done)
+            together = list(dict.fromkeys([root, *filter(is_ready, sharers)]))
+            done.update(together)
+            yield together
+
+
+def _stages(roots: list[Node], lowered: list[Lowered], traits: Traits) -> Iterator[Stage]:
+    operators = share_taps([piece for each in lowered for piece in each.pieces])
+    visited = tuple({node: None for each in lowered for node in each.visited})
+    reads: dict[Node, int] = defaultdict(int)
+    for each in lowered:
+        for node, count in each.reads.items():
+            reads[node] = min(reads[node] + count, node.size)
+    elements = [*reads.items(), *((root, root.size) for root in roots)]
+    moved = sum(count * node.dtype.size for node, count in elements)
+    for bundle in bundles([schedule(op, traits) for op in operators], traits.argument_bytes):
+        share = moved * len(bundle.parts) // len(operators)
+        yield Stage(bundle, visited, tuple(reads), tuple(roots), share)
+
+
+def _place_temporaries(stages: list[Stage], memory: Memory, fresh: Collection[Node]) -> int:
+    """Point the launches at the places that `pack` finds, and return the arena's size."""
+    if not memory.temporaries:
+        return 0
+    blocks: dict[Node, Block] = {}
+    for time, stage in enumerate(stages):
+        for node in stage.writes:
+            size = node.size * node.dtype.size
+            blocks.setdefault(node, Block(size, alignment_for(node.size), time, time))
+        for node in (*stage.reads, *stage.writes):
+            if node in blocks:
+                blocks[node] = blocks[node]._replace(last=time)
+    buffers = {node: memory.tensor(node).buffer for node in blocks}
+    temporaries = {b.origin: blocks[n] for n, b in buffers.items() if b.origin >= memory.arrays}
+    results = {
+        buffer.origin: blocks[node]._replace(alignment=buffer.alignment)
+        for node, buffer in buffers.items()
+        if node in fresh
+    }
+    places, arena_bytes = pack(temporaries, results, memory.arrays)
+    for part in (part for stage in stages for part in stage.bundle.parts):
+        for i, pointer in enumerate(part.pointers):
+            if isinstance(pointer.origin, int) and pointer.origin in places:
+                slot, offset = places[pointer.origin]
+                moved = pointer.displacement + offset
+                part.pointers[i] = replace(pointer, origin=slot, displacement=moved)
+    return arena_bytes

@@ -1,0 +1,97 @@
+"""The variables of one kernel's index arithmetic: its axes, and what is derived from them."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from gridwarp.graph.affine import ZERO, Affine, variable, weighted_sum
+
+
+class Derived(NamedTuple):
+    kind: Literal["quotient", "remainder", "clamped"]
+    of: Affine
+    number: int  # The divisor, or the length that it is clamped into.
+
+
+class Variables:
+    """The first variables are the axes. A counter of a loop has a length and no definition."""
+
+    def __init__(self, shape: Sequence[int]) -> None:
+        self.rank = len(shape)
+        self.lengths = list(shape)
+        self.definitions: dict[int, Derived] = {}
+        self._numbers: dict[Derived, int] = {}
+
+    def counter(self, length: int) -> int:
+        self.lengths.append(length)
+        return len(self.lengths) - 1
+
+    def are_axes(self, index: Sequence[Affine]) -> bool:
+        return all(v < self.rank for coordinate in index for v, _ in coordinate.terms)
+
+    def clamped(self, coordinate: Affine, length: int) -> Affine:
+        if length == 1:
+            return ZERO
+        return variable(self._derive(Derived("clamped", coordinate, length), length))
+
+    def reshaped(
+        self, index: Sequence[Affine], shape: Sequence[int], other: Sequence[int]
+    ) -> list[Affine]:
+        """The index in the shape `other` of the element at `index` in `shape`."""
+        flat = ZERO
+        for coordinate, length in zip(index, shape, strict=True):
+            flat = weighted_sum([(flat, length), (coordinate, 1)])
+        if not self.are_axes([flat]):
+            flat = min(flat, self.expanded(flat), key=self._derived_terms)
+        digits = []
+        for length in reversed(other[1:]):
+            flat, digit = self._divide(flat, length)
+            digits.append(digit)
+        return [flat, *reversed(digits)] if other else []
+
+    def expanded(self, coordinate: Affine) -> Affine:
+        """Without remainders. In the offset of a dense tensor, the quotients then cancel too."""
+        while remainders := [term for term in coordinate.terms if self._is_remainder(term[0])]:
+            v, scale = remainders[-1]
+            definition = self.definitions[v]
+            quotient = variable(self._numbers[definition._replace(kind="quotient")])
+            parts = (variable(v), -1), (definition.of, 1), (quotient, -definition.number)
+            coordinate = weighted_sum([(coordinate, 1), *((p, n * scale) for p, n in parts)])
+        return coordinate
+
+    def helpful_split(self, index: Sequence[Affine]) -> tuple[int, int] | None:
+        """An axis, and a length to split off it, that would spare `index` a division."""
+        pending = [v for coordinate in index for v, _ in coordinate.terms]
+        for v in pending:
+            kind, of, divisor = self.definitions.get(v, ("counter", ZERO, 1))
+            for axis, scale in of.terms:
+                inner, length = divisor // abs(scale), self.lengths[axis]
+                divides = kind != "clamped" and axis < self.rank and divisor % scale == 0
+                if divides and 1 < inner < length and length % inner == 0:
+                    return axis, inner
+                if axis not in pending:
+                    pending.append(axis)
+        return None
+
+    def _divide(self, number: Affine, divisor: int) -> tuple[Affine, Affine]:
+        whole = tuple((v, scale // divisor) for v, scale in number.terms if scale % divisor == 0)
+        rest = Affine(number.start, tuple(term for term in number.terms if term[1] % divisor))
+        low, high = rest.bounds(self.lengths)
+        quotient, rest = Affine(low // divisor, whole), rest.shifted(-(low // divisor) * divisor)
+        count = high // divisor - low // divisor + 1
+        if count == 1:
+            return quotient, rest
+        more = self._derive(Derived("quotient", rest, divisor), count)
+        remainder = self._derive(Derived("remainder", rest, divisor), divisor)
+        return weighted_sum([(quotient, 1), (variable(more), 1)]), variable(remainder)
+
+    def _derive(self, definition: Derived, length: int) -> int:
+        if definition not in self._numbers:
+            self._numbers[definition] = self.counter(length)
+            self.definitions[self._numbers[definition]] = definition
+        return self._numbers[definition]
+
+    def _is_remainder(self, v: int) -> bool:
+        return v in self.definitions and self.definitions[v].kind == "remainder"
+
+    def _derived_terms(self, coordinate: Affine) -> int:
+        return sum(v in self.definitions for v, _ in coordinate.terms)

@@ -1,0 +1,78 @@
+"""Storing a formula a tile at a time.
+
+Where an input is dense along another axis than the result, a few steps of that axis are unrolled.
+Each lane then reads a run, and the runs are transposed in registers.
+"""
+
+import math
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import product
+
+from gridwarp.ir.expr import Index
+from gridwarp.ir.kernel import Kernel
+from gridwarp.ir.launch import Launch, Traits
+from gridwarp.ops.map import Map
+from gridwarp.schedules.cpu.lanes import fills_lines, lanes_for, unrolled_lanes_for
+from gridwarp.schedules.maps import Roles, cost
+from gridwarp.schedules.tiles import Cut, cut, power_of_two_below, tile_bounds, tile_count
+
+_TILE_ELEMENTS = 16384
+_TRANSPOSED_RUN = 128
+_UNROLLED_CROSS = 16
+
+
+@dataclass(frozen=True)
+class _Style:
+    roles: Roles
+    box: tuple[int, ...]  # Elements that one pass of the innermost loop takes along each axis.
+
+
+def map_(op: Map, roles: Roles, traits: Traits) -> Launch:
+    shape, run, cross = op.result.shape, roles.run, roles.cross
+    box = [shape[axis] if axis in roles.short else 1 for axis in range(len(shape))]
+    is_plain = roles.is_light and not roles.short and cross is None
+    box[run] = (unrolled_lanes_for if is_plain else lanes_for)(shape[run], traits)
+    if cross is not None:
+        box[cross] = power_of_two_below(min(shape[cross], _UNROLLED_CROSS if roles.is_light else 4))
+    if _streams(op, roles, box[run]):
+        op = op._replace(result=op.result.streamed())
+
+    work = cost(op)
+    room = _TILE_ELEMENTS // max(work // 8, 1) // math.prod(shape[axis] for axis in roles.short)
+    cuts = [cut(axis, shape[axis], shape[axis]) for axis in roles.short]
+    for axis in reversed(_loop_order(roles, len(shape))):
+        most = min(room, _TRANSPOSED_RUN) if axis == run and cross is not None else room
+        each = cut(axis, shape[axis], most, box[axis])
+        cuts.append(each._replace(size=int(each.size)))
+        room //= each.size
+    arguments = (op, _Style(roles, tuple(box)), tuple(cuts))
+    return Launch(_map, arguments, groups=tile_count(cuts), work=math.prod(shape) * work)
+
+
+def _streams(op: Map, roles: Roles, lanes: int) -> bool:
+    result, run = op.result, roles.run
+    if run < len(result.shape) - 1:  # The last axis is interleaved with the lanes.
+        *outer, length, depth = result.shape
+        if result.strides[-2:] != (depth, 1) or length % lanes:
+            return False
+        result = result._replace(shape=(*outer, length * depth), strides=(*result.strides[:-2], 1))
+    return fills_lines(result, run, lanes)
+
+
+def _loop_order(roles: Roles, rank: int) -> list[int]:
+    """The axes that have loops, from the outermost."""
+    inner = [roles.run] if roles.cross is None else [roles.cross, roles.run]
+    return [axis for axis in range(rank) if axis not in (*inner, *roles.short)] + inner
+
+
+def _map(kernel: Kernel, op: Map, style: _Style, cuts: tuple[Cut, ...]) -> None:
+    bounds = tile_bounds(kernel, cuts)
+    places: list[list[Index]] = [list(range(size)) for size in style.box]
+    *outer, run = _loop_order(style.roles, len(bounds))
+    with ExitStack() as loops:
+        for axis in outer:
+            first = loops.enter_context(kernel.blocks(*bounds[axis], style.box[axis]))
+            places[axis] = [first + step for step in places[axis]]
+        places[run] = [loops.enter_context(kernel.lanes(*bounds[run], style.box[run]))]
+        op.compute(kernel, list(product(*places)))
