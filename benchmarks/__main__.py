@@ -25,13 +25,15 @@ class Run:
 
     def __init__(self, options: argparse.Namespace):
         self.options = options
-        self.wants_compile = options.device == "cuda" and not (
-            options.no_peers or options.no_compile
-        )
+        self.to_compile = [
+            row.name
+            for row in options.rows
+            if (options.device == "cuda" or row.group in "FM")
+            and not (options.no_peers or options.no_compile)
+        ]
         self.compiled = set()
-        if self.wants_compile and options.rows:
-            names = [row.name for row in options.rows]
-            seconds = options.compile_seconds
+        if self.to_compile:
+            names, seconds = self.to_compile, options.compile_seconds
             self.compiled = precompile(names, options.device, options.threads, seconds)
         torch.set_num_threads(options.threads)
         gw.set_num_threads(options.threads)
@@ -59,7 +61,7 @@ class Run:
         options = self.options
         result = Result(row.name, row.description)
         compiled = row.name in self.compiled
-        if self.wants_compile and not compiled:
+        if row.name in self.to_compile and not compiled:
             result.notes.append("torch.compile is left out: --compile-seconds ran out")
         try:
             case = row.build(options.device, options.arrays)
@@ -89,8 +91,8 @@ def main() -> int:
                 record = {"settings": settings, "rows": [asdict(entry) for entry in results]}
                 options.json.write_text(json.dumps(record, indent=1) + "\n")
         report.print_notes(results[first:])
-    report.print_summary("SR", results)
-    report.print_summary("N", results)
+    for groups in ("SR", "F", "M", "N"):
+        report.print_summary(groups, results)
     return int(any(result.notes and not result.peers for result in results))
 
 

@@ -42,6 +42,11 @@ class Job(ABC):
     def rank(self) -> int:
         return len(self.input_size)
 
+    @property
+    def has_ties(self) -> bool:
+        """Whether a choice within rounding error of a tie may go either way."""
+        return False
+
     @abstractmethod
     def bind(self, *inputs) -> Callable:
         """gridwarp's call on these inputs."""
@@ -102,6 +107,10 @@ class Sample(Job):
     @property
     def output_size(self) -> Shape:
         return self.points or self.input_size
+
+    @property
+    def has_ties(self) -> bool:
+        return self.mode == "nearest"
 
     def operands(self, device: str) -> tuple[torch.Tensor, ...]:
         batch, points = self.shape[0], self.output_size

@@ -5,13 +5,12 @@ from dataclasses import dataclass, field
 
 import torch
 
-from benchmarks.jobs import Case, Job, Resize
+from benchmarks.jobs import Case, Job
 from benchmarks.timing import Timer
 
 # Data lies in [0, 1), and float32 coordinates near 2000 are good to a few parts in 10,000.
 TOLERANCES = {"float16": 1e-2, "float32": 2e-3, "float64": 1e-6}
-# Nearest sampling may go either way at a point within rounding error of a tie.
-TIE_SHARE = 1e-3
+TIE_SHARE = 1e-3  # Of the values, in a job that `has_ties`.
 
 
 @dataclass
@@ -60,8 +59,7 @@ def disagreement(job: Job, ours: torch.Tensor, theirs: torch.Tensor) -> str | No
     error = (ours - theirs).abs_()
     wrong = error.numel() - int(torch.count_nonzero(error <= TOLERANCES[job.dtype]))
     share = wrong / error.numel()
-    has_ties = job.mode == "nearest" and not isinstance(job, Resize)
-    if share <= (TIE_SHARE if has_ties else 0):
+    if share <= (TIE_SHARE if job.has_ties else 0):
         return None
     return f"{100 * share:.3g}% of its values differ, by up to {float(error.max()):.2g}"
 

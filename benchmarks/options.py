@@ -22,8 +22,8 @@ def parse() -> argparse.Namespace:
     add("--threads", type=int, default=available_cores(), help="for every contestant")
     add("--arrays", choices=("torch", "numpy"), default="torch", help="what gridwarp is given")
     add("--no-peers", action="store_true", help="time gridwarp alone, with its results unchecked")
-    add("--no-compile", action="store_true", help="leave torch.compile out on the GPU")
-    add("--compile-seconds", type=float, default=50, help="torch.compile's limit, for all rows")
+    add("--no-compile", action="store_true", help="leave torch.compile out")
+    add("--compile-seconds", type=float, default=300, help="torch.compile's limit, for all rows")
     add("--json", type=Path, metavar="FILE", help="also write every contestant's time here")
     options = parser.parse_args()
 

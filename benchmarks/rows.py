@@ -1,7 +1,8 @@
-"""The rows: S (sampling) and R (resize) come from real models, N from the space around them."""
+"""The rows. Those of N come from the space around the others, which are from real models."""
 
 from dataclasses import dataclass, replace
 
+from benchmarks import chains
 from benchmarks.jobs import AffineWarp, Case, FlowWarp, Job, Resize, Sample
 
 
@@ -29,7 +30,7 @@ class Row:
 def row(name: str, description: str, job: Job, cpu_batch: int = 1, **cpu_changes) -> Row:
     """`job` is the GPU's. The CPU has a smaller batch, and no float16 rows."""
     cpu = replace(job, **{"shape": (cpu_batch, *job.shape[1:]), **cpu_changes})
-    return Row(name, description, job, None if job.dtype == "float16" else cpu)
+    return Row(name, description, job, None if cpu.dtype == "float16" else cpu)
 
 
 # Flow networks align corners, which is also the only setting in which PyTorch calls cuDNN.
@@ -69,6 +70,27 @@ RESIZING = [
     row("R9", "FPN, nearest", Resize((32, 256, 40, 40), (80, 80), mode="nearest")),
 ]
 
+U_NET = chains.Decoder((8, 128, 128, 128))
+NECK = chains.Decoder((32, 256, 40, 40), mode="nearest", dtype="float16")
+WEIGHTED = chains.Attention(ATTENTION.shape, ATTENTION.points, channel_last=True)
+
+FUSED = [
+    row("F1", "U-Net", U_NET),
+    row("F2", "U-Net, float16", replace(U_NET, dtype="float16")),
+    row("F3", "YOLO neck", NECK, dtype="float32"),
+    row("F4", "RIFE", chains.BackwardWarp((4, 3, 1088, 1920))),
+    row("F5", "deformable attention", WEIGHTED, cpu_batch=8, points=(5000, 4)),
+    row("F6", "segmentation mask", chains.Mask((8, 150, 128, 128), (512, 512))),
+    row("F7", "SegFormer head", chains.Pyramid((8, 256, 128, 128), channel_last=True)),
+    row("F8", "VoxelMorph integration", chains.Integration((1, 3, 80, 96, 112))),
+]
+
+MOVEMENT = [
+    row("M1", "pixel shuffle", chains.PixelShuffle((8, 256, 128, 128))),
+    row("M2", "planar to channel-last", chains.ToChannelLast((8, 64, 256, 256))),
+    row("M3", "concat along width, ReLU", chains.WideConcat((8, 64, 256, 100), (57, 99))),
+]
+
 FRAME = Sample((8, 3, 720, 1280))
 LOGITS = Resize((8, 21, 129, 129), (513, 513), channel_last=True)
 
@@ -99,4 +121,4 @@ NEIGHBOURS = [
     row("N22", "resize, float64", Resize((8, 16, 200, 200), (333, 333), dtype="float64")),
 ]
 
-ROWS = {entry.name: entry for entry in SAMPLING + RESIZING + NEIGHBOURS}
+ROWS = {entry.name: entry for entry in SAMPLING + RESIZING + FUSED + MOVEMENT + NEIGHBOURS}

@@ -7,6 +7,7 @@ import torch
 from torch.nn import functional
 
 from benchmarks import data
+from benchmarks.chains import Chain
 from benchmarks.jobs import AffineWarp, Case, FlowWarp, Resize, Sample
 
 MODES = {"nearest": "nearest", "linear": "bilinear", "cubic": "bicubic", "area": "area"}
@@ -33,6 +34,8 @@ def compiled(case: Case) -> Callable:
 
 def function(case: Case) -> Callable:
     """The job as a function of the case's inputs."""
+    if isinstance(case.job, Chain):
+        return case.job.theirs
     builders = {Resize: resize, Sample: sample, AffineWarp: affine_warp, FlowWarp: flow_warp}
     return builders[type(case.job)](case.job, case.device)
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from gridwarp.api.arguments import check_size_limits
 from gridwarp.api.arrays import KINDS
 from gridwarp.api.arrays.kind import ArrayInfo, ArrayKind
-from gridwarp.api.layout import memory_order
 from gridwarp.graph.node import Node, make
+from gridwarp.ir.storage import order_of
 
 _USEFUL_ALIGNMENT = 16  # Bytes. No load is wider on a GPU, and none needs alignment on a CPU.
 
@@ -26,7 +26,7 @@ def input_node(array: Any, slot: int, name: str) -> Node:
     info = kind.describe(array, name)
     info = info._replace(alignment=min(info.alignment, _USEFUL_ALIGNMENT))
     check_size_limits(name, info.shape)
-    order = memory_order(info.strides)
+    order = order_of(info.strides)
     return make("input", (), Input(slot, kind, info), info.shape, info.dtype, order, (name,))
 
 

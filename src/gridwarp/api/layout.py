@@ -68,10 +68,3 @@ def parse_layout(layout: object, shape: Sequence[int]) -> Layout:
     batch, channel = (layout.index(letter) if letter in layout else None for letter in "NC")
     spatial = tuple(axis for axis, letter in enumerate(layout) if letter in "DHW")
     return Layout(layout, batch, channel, spatial)
-
-
-def memory_order(strides: Sequence[int]) -> list[int]:
-    """The axes from the fastest to the slowest. One with stride 0 keeps its place in C order."""
-    axes = range(len(strides))[::-1]
-    moving = iter(sorted((a for a in axes if strides[a]), key=lambda a: abs(strides[a])))
-    return [next(moving) if strides[axis] else axis for axis in axes]

@@ -7,10 +7,9 @@ import numpy as np
 
 from gridwarp.api.arrays.kind import ArrayInfo
 from gridwarp.api.arrays.views import address_view
-from gridwarp.api.layout import memory_order
 from gridwarp.backends import cuda_device
 from gridwarp.backends.device import Runner
-from gridwarp.ir.storage import dense_strides
+from gridwarp.ir.storage import dense_strides, order_of
 
 
 class Transfer:
@@ -27,7 +26,7 @@ class Transfer:
         }
         self.infos = list(infos)
         for slot, info in self._originals.items():
-            strides = dense_strides(info.shape, memory_order(info.strides))
+            strides = dense_strides(info.shape, order_of(info.strides))
             self.infos[slot] = ArrayInfo(info.shape, strides, info.dtype, device)
 
     def around(self, runner: Runner) -> Runner:
@@ -38,7 +37,7 @@ class Transfer:
         copies, results = [], {}
         for slot, info in self._originals.items():
             view = address_view(info, addresses[slot])
-            view = view.transpose(memory_order(info.strides)[::-1])
+            view = view.transpose(order_of(info.strides)[::-1])
             if slot >= self._inputs:
                 results[slot] = view
                 copies.append(device.allocator.allocate(math.prod(info.shape) * info.dtype.size))

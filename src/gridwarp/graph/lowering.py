@@ -100,7 +100,7 @@ class _Walk:
 
     def _visit(self, node: Node, index: Index) -> Visit:
         is_root = node is self.lowerer.root
-        is_too_much = self.lowerer.budget < 0 and node.inputs and node.op not in MOVES
+        is_too_much = self.lowerer.budget < 0 and node.inputs and node.op not in (*MOVES, "root")
         if not is_root and (node in self.survey.stored or node.op == "copy" or is_too_much):
             return self._load(node, index)
         step: Fixed | None
@@ -110,7 +110,7 @@ class _Walk:
             case "position":
                 place = self.formula.coordinate(index[-1])
                 step = self.formula.add(Apply("astype", (place,), I32, I64))
-            case "copy":
+            case "copy" | "root":
                 step = yield node.inputs[0], index
             case "view":
                 step = yield node.inputs[0], [each.substituted(index) for each in node.attribute]

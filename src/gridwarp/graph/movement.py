@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
 from gridwarp.graph.affine import ZERO, Affine, identity, variable
-from gridwarp.graph.node import Node, c_order, fits_order, make
+from gridwarp.graph.node import Node, c_order, fits_order, make, settled
 
 PAD_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 
@@ -30,7 +30,7 @@ def view(
     if x.op == "constant":
         return make("constant", (), x.attribute, shape, x.dtype, order)
     if shape == x.shape and index == own:
-        if fits_order(x, order):
+        if x.order == settled(shape, order):
             return x
         labels = ()
     return make("view", [x], tuple(index), shape, x.dtype, order, labels)

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Literal, TypeAlias
 from weakref import WeakValueDictionary
 
 from gridwarp.ir.dtypes import DType
+from gridwarp.ir.storage import dense_strides, order_of
 
 Op: TypeAlias = Literal[
     "input",
@@ -17,6 +19,7 @@ Op: TypeAlias = Literal[
     "reshape",
     "concat",
     "copy",  # Always stored.
+    "root",  # What a kernel stores, apart from any other view of the same value.
     "reduce",  # Along the last axis.
     "resize",
     "sample",
@@ -66,11 +69,23 @@ def make(
     order: Iterable[int],
     labels: tuple[str, ...] = (),
 ) -> Node:
-    fields = (op, tuple(inputs), attribute, tuple(shape), dtype, tuple(order), labels)
+    shape = tuple(shape)
+    fields = (op, tuple(inputs), attribute, shape, dtype, settled(shape, tuple(order)), labels)
     node = _interned.get(fields)
     if node is None:
         node = _interned[fields] = Node(*fields)
     return node
+
+
+@lru_cache(1024)
+def settled(shape: Shape, order: Shape) -> Shape:
+    """The order that an array stored in `order` would be found to have.
+
+    They differ only in axes of length 1. Without this, a value that is fused could be resized in
+    other passes than one that is stored.
+    """
+    found = tuple(order_of(dense_strides(shape, order)))
+    return order if found == order else settled(shape, found)
 
 
 def c_order(rank: int) -> Shape:

@@ -7,7 +7,7 @@ from gridwarp.graph import windows
 from gridwarp.graph.lowering import Lowerer
 from gridwarp.graph.memory import Memory
 from gridwarp.graph.movement import arranged
-from gridwarp.graph.node import Node
+from gridwarp.graph.node import Node, make
 from gridwarp.graph.parts import Part, RedoError
 from gridwarp.graph.storing import MOST_SAMPLERS, Survey
 from gridwarp.ir.launch import Fixed
@@ -38,7 +38,8 @@ class Lowered(NamedTuple):
 
 def lower(root: Node, survey: Survey, memory: Memory) -> Lowered:
     lowered = Lowered([], {}, {})
-    pending = [Part(root, memory.tensor(root))]
+    whole = make("root", [root], None, root.shape, root.dtype, root.order)
+    pending = [Part(whole, memory.tensor(root))]
     while pending:
         part = pending.pop()
         lowerer = Lowerer(survey, memory, root, len(pending) + len(lowered.pieces) < _MOST_PARTS)
@@ -70,10 +71,11 @@ def share_taps(pieces: Sequence[Piece]) -> list[Operator]:
 
 
 def _piece(part: Part, lowerer: Lowerer) -> Piece:
-    if part.value.op == "invert":
-        lowerer.visited[part.value] = None
-        axes = (0, 1, 2) if part.value.rank == 3 else (None, 0, 1)
-        source = windows.matrix_tensor(arranged(part.value.inputs[0], axes), lowerer.tensor)
+    root = lowerer.root
+    if root.op == "invert":
+        lowerer.visited[root] = None
+        axes = (0, 1, 2) if root.rank == 3 else (None, 0, 1)
+        source = windows.matrix_tensor(arranged(root.inputs[0], axes), lowerer.tensor)
         return Piece(Invert(source, part.result.permuted(axes)))
     value, given = lowerer.part(part)
     if not given:

@@ -123,6 +123,13 @@ def dense_strides(shape: Sequence[int], order: Sequence[int]) -> tuple[int, ...]
     return tuple(strides)
 
 
+def order_of(strides: Sequence[int]) -> list[int]:
+    """The axes from the fastest to the slowest. One with stride 0 keeps its place in C order."""
+    axes = range(len(strides))[::-1]
+    moving = iter(sorted((a for a in axes if strides[a]), key=lambda a: abs(strides[a])))
+    return [next(moving) if strides[axis] else axis for axis in axes]
+
+
 def alignment_of(address: int) -> int:
     return min(address & -address or CACHE_LINE, CACHE_LINE)
 
