@@ -5,7 +5,14 @@ from collections.abc import Iterable
 
 from benchmarks.measure import Result
 
-TITLES = {"S": "sampling", "R": "resize", "F": "fused chains", "M": "movement", "N": "neighbours", "H": "cost of one call"}
+TITLES = {
+    "S": "sampling",
+    "R": "resize",
+    "F": "fused chains",
+    "M": "movement",
+    "N": "neighbours",
+    "H": "cost of one call",
+}
 COLUMNS = ("Row", "Description", "gridwarp", "Fastest peer", "Peer's time", "Floor", "Speed-up")
 
 

@@ -14,7 +14,7 @@ from gridwarp.graph import windows
 from gridwarp.graph.affine import Affine, identity, variable, weighted_sum
 from gridwarp.graph.formula import Formula
 from gridwarp.graph.memory import Memory
-from gridwarp.graph.node import MOVES, SAMPLERS, Node
+from gridwarp.graph.node import MOVES, SAMPLERS, Node, Shape
 from gridwarp.graph.parts import Part, RedoError, cuts_at
 from gridwarp.graph.storing import MOST_SAMPLERS, Survey
 from gridwarp.ir.dtypes import I32, I64
@@ -22,6 +22,7 @@ from gridwarp.ir.launch import Fixed
 from gridwarp.ir.storage import SMALL_AXIS, Strided
 from gridwarp.ops.computed import Computed, Tensor
 from gridwarp.ops.elementwise import cost_of
+from gridwarp.ops.map import Sweep
 from gridwarp.ops.steps import Apply, Choice, Element, Given, Number, Reduced, Sampled, Total
 
 Index: TypeAlias = tuple[Affine, ...]
@@ -29,10 +30,12 @@ Index: TypeAlias = tuple[Affine, ...]
 Visit: TypeAlias = Generator[tuple[Node, Sequence[Affine]], Fixed, Fixed]
 
 # What one formula may hold, in instructions, which bounds its arguments and its time to compile.
-_BUDGET = 1200
+_BUDGET = 1600
 _LOADING_COST = 6
 _CONCAT_COST = 32
 _SAMPLING_COST = 40
+_HOISTING_COST = 64
+_LONGEST_SWEEP = 1024
 _MOST_CHOICES = 4  # Inputs of a concat that are all computed, for one to be chosen.
 _MOST_POINTWISE_TAPS = 16
 
@@ -48,18 +51,40 @@ class Lowerer:
     visited: dict[Node, None] = field(default_factory=dict)
     reads: dict[Node, int] = field(default_factory=dict)  # Elements of each stored value.
     budget: int = _BUDGET
+    sweep: Sweep | None = None
+    hoisted: dict[tuple[Node, Index], int] = field(default_factory=dict)  # Their places in it.
 
     def part(self, part: Part) -> tuple[Computed, list[windows.Window]]:
         """The part's formula, and the samplers whose values it is to be `Given`."""
-        walk = _Walk(self, part.value, range(part.value.rank), part)
-        return walk.run(), walk.given
+        walk = _Walk(self, part.value.shape, range(part.value.rank), part, self.root)
+        return walk.run(part.value), walk.given
+
+    def hoist(self, node: Node, index: Index, part: Part) -> int | None:
+        """Have a value computed before a sweep of the one axis that it does not depend on."""
+        shape = part.value.shape
+        used = {v for coordinate in index for v, _ in coordinate.terms}
+        axes = [axis for axis, length in enumerate(shape) if length > 1 and axis not in used]
+        if len(axes) != 1 or part.is_anchored or max(used, default=0) >= len(shape):
+            return None
+        axis = Fixed(axes[0])
+        if shape[axis] > _LONGEST_SWEEP or axis == part.result.memory_order()[0]:
+            return None
+        self.sweep = self.sweep or Sweep(axis, shape[axis], ())
+        if self.sweep.axis != axis or self.budget < 0:
+            return None
+        if (node, index) not in self.hoisted:
+            self.budget -= _HOISTING_COST
+            formula = _Walk(self, shape, (), part, node).run(node, index)
+            self.hoisted[node, index] = len(self.sweep.hoisted)
+            self.sweep = self.sweep._replace(hoisted=(*self.sweep.hoisted, formula))
+        return self.hoisted[node, index]
 
     def tensor(self, node: Node, cuttable: Collection[int] = ()) -> Tensor:
         """A sampler's input. The part may be cut along those axes that it shares with it."""
-        value = _Walk(self, node, cuttable, None).run()
+        value = _Walk(self, node.shape, cuttable).run(node)
         if value.lead is None:
             self.survey.stored.add(node.unmoved())
-            value = _Walk(self, node, cuttable, None).run()
+            value = _Walk(self, node.shape, cuttable).run(node)
         (first, *others) = value.steps
         if others or not isinstance(first, Element):
             return value
@@ -68,40 +93,47 @@ class Lowerer:
 
 class _Walk:
     def __init__(
-        self, lowerer: Lowerer, value: Node, cuttable: Collection[int], part: Part | None
+        self,
+        lowerer: Lowerer,
+        shape: Shape,
+        cuttable: Collection[int],
+        part: Part | None = None,
+        root: Node | None = None,
     ) -> None:
+        """Only a walk over a `part` takes in samplers and loops. The `root` is never loaded."""
         self.lowerer, self.survey = lowerer, lowerer.survey
-        self.value, self.part = value, part
+        self.shape, self.part, self.root = shape, part, root
         self.cuttable = cuttable if lowerer.may_cut else ()
-        self.formula = Formula(value.shape)
+        self.formula = Formula(shape)
         self.variables = self.formula.variables
         self.given: list[windows.Window] = []
         self.offsets: list[Affine] = []
         self.counted: set[Node] = set()
 
-    def run(self) -> Computed:
+    def run(self, value: Node, index: Index | None = None) -> Computed:
         """Chains may be longer than Python's recursion limit, so visits are generators."""
-        key = (self.value, tuple(identity(self.value.shape)))
+        key = (value, tuple(identity(self.shape)) if index is None else index)
         stack, step = [(key, self._visit(*key))], None
         while stack:
             key, visit = stack[-1]
             try:
-                node, index = visit.send(step)  # type: ignore[arg-type]
+                node, wanted = visit.send(step)  # type: ignore[arg-type]
             except StopIteration as finished:
                 step = self.formula.known[key] = finished.value
                 stack.pop()
                 continue
-            key = (node, tuple(index))
+            key = (node, tuple(wanted))
             step = self.formula.known.get(key)
             if step is None:
                 stack.append((key, self._visit(*key)))
         self._refine_for(self.offsets)
-        return self.formula.computed(self.value.dtype)
+        return self.formula.computed(value.dtype)
 
     def _visit(self, node: Node, index: Index) -> Visit:
-        is_root = node is self.lowerer.root
         is_too_much = self.lowerer.budget < 0 and node.inputs and node.op not in (*MOVES, "root")
-        if not is_root and (node in self.survey.stored or node.op == "copy" or is_too_much):
+        if node is not self.root and (
+            node in self.survey.stored or node.op == "copy" or is_too_much
+        ):
             return self._load(node, index)
         step: Fixed | None
         match node.op:
@@ -132,6 +164,10 @@ class _Walk:
         return step
 
     def _load(self, node: Node, index: Index) -> Fixed:
+        if node in self.survey.hoistable and self.part is not None:
+            slot = self.lowerer.hoist(node, index, self.part)
+            if slot is not None:
+                return self.formula.add(Given(slot))
         self.survey.stored.add(node)
         tensor = self.lowerer.memory.tensor(node).read_only()
         offset = self.variables.expanded(weighted_sum(zip(index, tensor.strides, strict=True)))
@@ -158,7 +194,8 @@ class _Walk:
         coordinate = index[axis]
         low, high = coordinate.bounds(self.variables.lengths)
         first, last = (max(bisect_right(starts, end) - 1, 0) for end in (low, high))
-        self.lowerer.budget -= _CONCAT_COST
+        self.lowerer.budget -= _CONCAT_COST * (node not in self.counted)
+        self.counted.add(node)
         if first == last:
             inner = coordinate.shifted(-starts[first])
             return (yield node.inputs[first], (*index[:axis], inner, *index[axis + 1 :]))
@@ -168,7 +205,7 @@ class _Walk:
         is_light = len(inputs) <= _MOST_CHOICES and not any(map(self.survey.is_heavy, inputs))
         is_short = node.shape[axis] <= SMALL_AXIS
         if self.variables.are_axes([coordinate]):
-            cut_axis, places = cuts_at(coordinate, starts[first + 1 : last + 1], self.value.shape)
+            cut_axis, places = cuts_at(coordinate, starts[first + 1 : last + 1], self.shape)
             # Interleaved inputs are written together, as whole pixels.
             interleaves = self.part is not None and abs(self.part.result.strides[cut_axis]) == 1
             is_root = node is self.lowerer.root
@@ -176,7 +213,7 @@ class _Walk:
                 is_light and is_short and interleaves
             ):
                 raise RedoError(lambda part: part.cut(cut_axis, places))
-        if not is_light and node is not self.lowerer.root:
+        if not is_light and node is not self.root:
             return None
 
         place = self.formula.coordinate(coordinate, is_short=is_short)
@@ -218,11 +255,11 @@ class _Walk:
             anchored = None if part.is_anchored else part.anchored(index)
             if anchored is not None:
                 raise RedoError(lambda _: [anchored])
-            window = windows.Window(node, index, self.value.shape)
+            window = windows.Window(node, index, self.shape)
             if part.is_anchored and window.is_aligned and self._has_room_for(node):
                 self.given.append(window)
                 return self.formula.add(Given(len(self.given) - 1))
-        if windows.taps(node) > _MOST_POINTWISE_TAPS and node is not self.lowerer.root:
+        if windows.taps(node) > _MOST_POINTWISE_TAPS and node is not self.root:
             return None
         sampler = windows.pointwise(node, self.lowerer.tensor)
         return self.formula.add(Sampled(tuple(map(self.formula.coordinate, index)), sampler))

@@ -79,7 +79,7 @@ def _piece(part: Part, lowerer: Lowerer) -> Piece:
         return Piece(Invert(source, part.result.permuted(axes)))
     value, given = lowerer.part(part)
     if not given:
-        return Piece(Map(value, part.result))
+        return Piece(Map(value, part.result, lowerer.sweep))
     result, link = part.result.specialised(1), value.specialised(1) if value.steps[1:] else None
     if given[0].node.op == "resize":
         return Piece(given[0].resize(lowerer.tensor)._replace(result=result, link=link))

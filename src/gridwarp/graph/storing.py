@@ -24,11 +24,16 @@ class Survey:
     def __init__(self, outputs: Sequence[Node]) -> None:
         self.nodes = topological(outputs)
         self.stored = {*outputs}
+        # Those of the stored values that a kernel may compute itself, if it does so only once.
+        self.hoistable: set[Node] = set()
         self._holds: dict[Node, frozenset[str]] = {}
         self._costs: dict[Node, int] = {}
-        for node in self.nodes:
-            self._weigh(node)
-        self._store_what_is_repeated()
+        self._decide()
+        # Values that seemed costly for a sampler in them are cheap once that is stored.
+        samplers = {node for node in self.stored if node.op in SAMPLERS}
+        if samplers and self.hoistable:
+            self.stored, self.hoistable = {*outputs, *samplers}, set()
+            self._decide()
 
     def is_heavy(self, node: Node) -> bool:
         """Whether computing a value where it is used would take a sampler or a loop."""
@@ -41,6 +46,11 @@ class Survey:
         if "resize" in held:
             return False
         return rows.shape[-1] <= (MOST_SAMPLERS if "sample" in held else SMALL_AXIS)
+
+    def _decide(self) -> None:
+        for node in self.nodes:
+            self._weigh(node)
+        self._store_what_is_repeated()
 
     def _held_by(self, nodes: Sequence[Node]) -> frozenset[str]:
         unstored = (n for n in nodes if n not in self.stored and n.unmoved() not in self.stored)
@@ -58,6 +68,8 @@ class Survey:
         elif node.op == "reduce":
             cost = (cost + _LOADING_COST) * node.inputs[0].shape[-1]
             held |= set() if self.is_unrolled(node) else {"loop"}
+        elif node.op == "view" and node.size > node.inputs[0].size and cost > _STORING_COST / 2:
+            cost = 0  # What it broadcasts will be stored or hoisted.
         elif node.op == "elementwise":
             others = len({each for each in node.inputs if each.op != "constant"}) - 1
             cost = cost_of(node.attribute) + sum(costs) + _LOADING_COST * max(others, 0)
@@ -80,6 +92,8 @@ class Survey:
                 repeated = (sum(own.values()) - node.size) * self._costs[node]
                 passed = max(node.size, max(result_sizes[path] for path in own) / 2)
                 if repeated > _STORING_COST * passed or len(own) > _MOST_PATHS:
+                    if node not in self.stored and node.op not in SAMPLERS:
+                        self.hoistable.add(node)
                     self.stored.add(node)
             if node in self.stored:
                 own = {extended(-1, node, node.size): node.size}

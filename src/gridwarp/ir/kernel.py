@@ -121,11 +121,11 @@ Block: TypeAlias = list[Statement]
 @dataclass
 class _OpenBlock:
     statements: Block
-    sure_loop: Loop | None = None  # The loop whose body this is, if it is sure to run.
+    hoisting: Loop | None = None  # The loop whose body this is, if it hoists loads.
     loaded: dict[tuple[Buffer, Expr], Expr] = field(default_factory=dict)
 
     def lets_out(self, index: Expr) -> bool:
-        return self.sure_loop is not None and index.newest < self.sure_loop.counter.serial
+        return self.hoisting is not None and index.newest < self.hoisting.counter.serial
 
 
 class Kernel:
@@ -195,10 +195,6 @@ class Kernel:
             home.statements.insert(-1, statement)  # Before the loop that is still open.
         return value
 
-    def assume(self, buffer: Buffer, index: Expr, value: Expr) -> None:
-        """Promise that a read-only element equals `value`, so that it need not be loaded."""
-        self._open_blocks[-1].loaded[buffer, index] = value
-
     @contextmanager
     def loop(
         self,
@@ -207,14 +203,14 @@ class Kernel:
         step: int = 1,
         *,
         steps_back: bool = False,
-        is_sure: bool = False,
+        hoists: bool = False,
     ) -> Iterator[Expr]:
-        """A loop that `is_sure` to run has its unchanging loads moved in front of it."""
+        """A loop that `hoists` has its unchanging loads, which must be safe, made in front of it."""
         counter = Expr("counter", self.index_type)
         bounds = lift(start, self.index_type), lift(stop, self.index_type)
         loop = Loop(counter, *bounds, step, steps_back)
         self.append(loop)
-        with self._inside(loop.body, loop if is_sure else None):
+        with self._inside(loop.body, loop if hoists else None):
             yield counter
 
     @contextmanager
@@ -259,7 +255,7 @@ class Kernel:
         self.append(Barrier())
 
     @contextmanager
-    def _inside(self, block: Block, sure_loop: Loop | None = None) -> Iterator[None]:
-        self._open_blocks.append(_OpenBlock(block, sure_loop))
+    def _inside(self, block: Block, hoisting: Loop | None = None) -> Iterator[None]:
+        self._open_blocks.append(_OpenBlock(block, hoisting))
         yield
         self._open_blocks.pop()

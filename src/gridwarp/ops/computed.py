@@ -1,16 +1,15 @@
 """A tensor that is never stored: a formula that gives its element at any index."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Any, NamedTuple, TypeAlias, cast
 
 from gridwarp.ir.dtypes import DType
 from gridwarp.ir.expr import Expr, Index, clamp, lift
-from gridwarp.ir.kernel import Kernel, Variable
+from gridwarp.ir.kernel import Kernel
 from gridwarp.ir.launch import Fixed, Size
 from gridwarp.ir.storage import SMALL_AXIS, Strided
 from gridwarp.ops import elementwise
-from gridwarp.ops.reductions import Reduction
 from gridwarp.ops.steps import (
     Apply,
     Choice,
@@ -89,15 +88,26 @@ class Computed(NamedTuple):
 
         return self._restrided(strides)
 
+    def unrolled(self, most: int) -> "Computed":
+        """Take up to `most` steps of each loop at a time."""
+        steps = (
+            step._replace(unroll=Fixed(most if step.length >= most else 1))
+            if isinstance(step, Counter)
+            else step
+            for step in self.steps
+        )
+        return self._replace(steps=tuple(steps))
+
     def packed(self, axis: int, limit: int) -> "Computed":
         """Let the kernel read neighbours along `axis` as the lead's `widest_pack`."""
         return self.aligned([axis], self._lead().widest_pack(axis, limit))
 
     def aligned(self, axes: Collection[int], limit: int) -> "Computed":
-        """Let the kernel read up to `limit` neighbours at once from what is dense along `axes`."""
+        """Let the kernel read up to `limit` neighbours at once along `axes`, or along a loop."""
         steps = (
             step.aligned(limit)
-            if isinstance(step, Element) and any(step.strides[axis] == 1 for axis in axes)
+            if isinstance(step, Element)
+            and (step.is_dense_in_loop or any(step.strides[axis] == 1 for axis in axes))
             else step
             for step in self.steps
         )
@@ -133,13 +143,6 @@ def write(
         result.store(index, value)
 
 
-class _OpenLoop(NamedTuple):
-    reduction: Reduction
-    counter: Expr
-    states: list[list[Variable]]
-    context: ExitStack
-
-
 class _Evaluation:
     """Takes each step for all the indices before the next."""
 
@@ -153,34 +156,49 @@ class _Evaluation:
     ) -> None:
         self.tensor, self.kernel, self.indices = tensor, kernel, indices
         self.given, self.lead_offset = given, lead_offset
-        self.known: list[list[Expr]] = [[] for _ in indices]
-        self.loops: list[_OpenLoop] = []
+        self.known: list[dict[int, Expr]] = [{} for _ in indices]
 
     def run(self) -> list[Expr]:
-        for step in self.tensor.steps:
-            for known, value in zip(self.known, self._take(step), strict=True):
-                known.append(value)
-        return [known[-1] for known in self.known]
+        self._take_steps(0, len(self.tensor.steps))
+        return self._recall(len(self.tensor.steps) - 1)
 
-    def _take(self, step: Step) -> Sequence[Expr]:
+    def _take_steps(self, place: int, stop: int) -> None:
+        steps = self.tensor.steps
+        while place < stop:
+            step = steps[place]
+            if isinstance(step, Counter):
+                end = next(at for at in range(place, stop) if isinstance(steps[at], Total))
+                self._remember(end, self._reduce(step, place, end))
+                place = end
+            else:
+                self._remember(place, self._take(step, place))
+            place += 1
+
+    def _remember(self, place: int, values: Sequence[Expr]) -> None:
+        for known, value in zip(self.known, values, strict=True):
+            known[place] = value
+
+    def _recall(self, place: int) -> list[Expr]:
+        return [known[place] for known in self.known]
+
+    def _take(self, step: Step, place: int) -> Sequence[Expr]:
         match step:
             case Given(slot):
                 return self.given[slot]
             case Sampled(coordinates, sampler):
-                places = [[known[at] for at in coordinates] for known in self.known]
-                return sampler.values(self.kernel, places)
-            case Counter(length, reduction):
-                return [self._open_loop(length, reduction)] * len(self.indices)
-            case Total(operand):
-                return self._close_loop([known[operand] for known in self.known])
-        return [self._take_one(step, *pair) for pair in zip(self.indices, self.known, strict=True)]
+                wanted = [[known[at] for at in coordinates] for known in self.known]
+                return sampler.values(self.kernel, wanted)
+        pairs = zip(self.indices, self.known, strict=True)
+        return [self._take_one(step, place, index, known) for index, known in pairs]
 
-    def _take_one(self, step: Step, index: Sequence[Index], known: list[Expr]) -> Expr:
+    def _take_one(
+        self, step: Step, place: int, index: Sequence[Index], known: Mapping[int, Expr]
+    ) -> Expr:
         match step:
             case Apply(name, operands, source, target):
                 return elementwise.evaluate(name, [known[at] for at in operands], source, target)
             case Element():
-                offset = self.lead_offset if len(known) == self.tensor.lead else 0
+                offset = self.lead_offset if place == self.tensor.lead else 0
                 element: Expr = step.buffer.load(_sum(step, index, known) + offset)
                 return element
             case Coordinate():
@@ -200,24 +218,31 @@ class _Evaluation:
         assert isinstance(step, Number)
         return step.value()
 
-    def _open_loop(self, length: Size, reduction: Reduction) -> Expr:
-        kernel, context = self.kernel, ExitStack()
-        start = reduction.start(kernel.index_type)
-        states = [[kernel.variable(value, value.dtype) for value in start] for _ in self.indices]
-        counter = context.enter_context(kernel.loop(0, length, is_sure=True))
-        self.loops.append(_OpenLoop(reduction, counter, states, context))
-        return counter
+    def _reduce(self, loop: Counter, start: int, end: int) -> list[Expr]:
+        """Run the steps from `start` to `end` in whole blocks, and then for what is left."""
+        kernel, (length, reduction, unroll) = self.kernel, loop
+        operand = cast(Total, self.tensor.steps[end]).operand
+        initial = reduction.start(kernel.index_type)
+        variables = [[kernel.variable(each, each.dtype) for each in initial] for _ in self.indices]
 
-    def _close_loop(self, values: list[Expr]) -> list[Expr]:
-        reduction, counter, states, context = self.loops.pop()
-        for state, value in zip(states, values, strict=True):
-            updated = reduction.add([variable.get() for variable in state], value, counter)
-            for variable, new in zip(state, updated, strict=True):
-                variable.set(new)
-        context.close()
-        return [reduction.finish([variable.get() for variable in state]) for state in states]
+        def take(counters: Iterable[Expr]) -> None:
+            states = [[variable.get() for variable in state] for state in variables]
+            for counter in counters:
+                self._remember(start, [counter] * len(self.indices))
+                self._take_steps(start + 1, end)
+                pairs = zip(states, self._recall(operand), strict=True)
+                states = [reduction.add(state, value, counter) for state, value in pairs]
+            for variable, value in zip(chain(*variables), chain(*states), strict=True):
+                variable.set(value)
+
+        with kernel.loop(0, length // unroll, hoists=True) as block:
+            take(block * unroll + i for i in range(unroll))
+        if unroll > 1:
+            with kernel.loop(length // unroll * unroll, length, hoists=True) as counter:
+                take([counter])
+        return [reduction.finish([variable.get() for variable in state]) for state in variables]
 
 
-def _sum(step: Element | Coordinate, index: Sequence[Index], known: list[Expr]) -> Size:
+def _sum(step: Element | Coordinate, index: Sequence[Index], known: Mapping[int, Expr]) -> Size:
     along_axes = sum(i * stride for i, stride in zip(index, step.strides, strict=True))
     return along_axes + sum(known[at] * stride for at, stride in step.terms)

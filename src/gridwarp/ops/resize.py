@@ -34,6 +34,7 @@ class Axis(NamedTuple):
     weights: Strided | None  # (tap, output). None where each output is one input.
     taps: Size
     unroll: Fixed  # Divides `taps`.
+    leader: Index | None = None  # In a kernel: an output that is in one band with all those made.
 
     @property
     def starts(self) -> NDArray[np.int32]:
@@ -46,6 +47,15 @@ class Axis(NamedTuple):
         starts = self.starts
         outputs = min(outputs, len(starts))
         return int((starts[outputs - 1 :] - starts[: len(starts) - outputs + 1]).max())
+
+    def bands(self, most: int) -> NDArray[np.int32]:
+        """Where runs of up to `most` outputs that use the same inputs start, and then the end."""
+        differs = np.diff(self.starts, prepend=-1) != 0
+        if self.weights is not None:
+            differs[1:] |= np.diff(self.weights.buffer.origin != 0).any(0)
+        outputs = np.arange(len(differs))
+        since = outputs - np.maximum.accumulate(outputs * differs)
+        return np.append(outputs[since % most == 0], len(outputs)).astype(np.int32)
 
     def inputs(self, kernel: Kernel, start: Expr, stop: Expr) -> tuple[Expr, Expr]:
         """The range of inputs that a range of outputs reads."""
@@ -79,6 +89,7 @@ class Resize(NamedTuple):
     rule: ResizeRule
     result: Strided = Strided(None, U8, (), ())  # There is none where only `values` are asked for.
     link: Computed | None = None
+    is_banded: bool = False  # The `values` asked for at once lie in one of the rows' `bands`.
 
     @property
     def value_type(self) -> DType:
@@ -112,7 +123,11 @@ class Resize(NamedTuple):
         write(kernel, self.result, self.link, [index], [[self._finish(value)]])
 
     def values(self, kernel: Kernel, indices: Indices) -> list[Expr]:
-        return [self._finish(self.passes(kernel, self.rule.order, [at])[0]) for at in indices]
+        op = self
+        if self.is_banded:  # The rows then share their reads, and every pass but the last.
+            *planes, down, along = self.axes
+            op = self._replace(axes=(*planes, down._replace(leader=indices[0][-2]), along))
+        return [self._finish(op.passes(kernel, self.rule.order, [at])[0]) for at in indices]
 
     def compute(
         self, kernel: Kernel, sample: Index, channels: Sequence[Index], position: Sequence[Index]
@@ -156,7 +171,8 @@ class Resize(NamedTuple):
         A schedule that already knows the output's `first` tap may give it.
         """
         table = self.axes[axis]
-        start = table.first(kernel, output) if first is None else first
+        leader = output if table.leader is None else table.leader
+        start = table.first(kernel, leader) if first is None else first
         weights = table.weights
         if weights is None:
             return read(start)
@@ -164,7 +180,8 @@ class Resize(NamedTuple):
         def add_taps(totals: list[Expr], first_tap: Index) -> list[Expr]:
             for tap in (first_tap + i for i in range(table.unroll)):
                 weight = weights.load((tap, output))
-                used = unequal(weight, 0)  # Otherwise a NaN would spread past the filter.
+                # Without this, a NaN would spread past the filter.
+                used = unequal(weights.load((tap, leader)), 0)
                 pairs = zip(read(start + tap), totals, strict=True)
                 totals = [fma(weight, select(used, value, 0), total) for value, total in pairs]
             return totals

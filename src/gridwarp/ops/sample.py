@@ -109,6 +109,11 @@ class Sampler(NamedTuple):
         """Taps of one point."""
         return int(self.rule.taps ** (len(self.source.shape) - 2))
 
+    @property
+    def value_type(self) -> DType:
+        """The type in which a kernel holds its elements."""
+        return self.dtype.carrier if self.rule.taps == 1 else self.dtype.working
+
     def interior_offset(self, anchors: Sequence[Anchor]) -> Expr:
         offset: Expr = self.source.offset((0, 0, *(anchor.first for anchor in anchors)))
         return offset

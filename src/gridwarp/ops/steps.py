@@ -23,6 +23,10 @@ class Element(NamedTuple):
     strides: tuple[Size, ...]
     terms: Terms
 
+    @property
+    def is_dense_in_loop(self) -> bool:
+        return any(stride == 1 for _, stride in self.terms)
+
     def aligned(self, limit: int) -> "Element":
         """Let the kernel read up to `limit` neighbours at once, as far as the strides allow."""
         strides = (*self.strides, *(stride for _, stride in self.terms))
@@ -100,7 +104,7 @@ class Apply:
 
 @dataclass(frozen=True)
 class Given:
-    """The value of a sampler that the schedule has computed."""
+    """A value that the schedule has computed, such as a sampler's."""
 
     slot: int
 
@@ -130,6 +134,7 @@ class Counter(NamedTuple):
 
     length: Size
     reduction: Reduction
+    unroll: Fixed = Fixed(1)  # Does not exceed `length`.
 
 
 @dataclass(frozen=True)

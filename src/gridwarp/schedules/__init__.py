@@ -21,7 +21,7 @@ def schedule(op: Operator, traits: Traits) -> Launch:
     if isinstance(op, Invert):
         return Launch(_invert, (op,), groups=op.result.shape[0])
     if isinstance(op, Map):
-        launch: Launch = family.map_(*arrange(op), traits)
+        launch: Launch = family.map_(arrange(op), traits)
     elif isinstance(op, Resize):
         launch = family.resize(op, traits)
     else:

@@ -16,6 +16,9 @@ _EXP_TERMS = {F32: 7, F64: 13}
 _LOG_TERMS = {F32: 4, F64: 10}
 # The high part of ln 2 is short, so that its product with any exponent is exact.
 _LN2_HIGH, _LN2_LOW = 0.693359375, -2.1219444005469057e-4
+# The first 196 bits of the fraction 2 / pi, which is four times the turns in a radian.
+_TURNS_A_RADIAN, _TURN_BITS = 0xA2F9836E4E441529FC2757D1F534DDC0DB6295993C439041F, 196
+_CHUNK_BITS = 28
 _ERF_TAIL = (0.9, 4.0)  # Beyond it, erf is 1 in float32.
 
 
@@ -42,7 +45,7 @@ def _power_of_two(exponent: Expr) -> Expr:
 
 def _exponential(x: Expr) -> tuple[Expr, Expr, Expr]:
     """Three numbers such that exp(x) = (1 + a) * b * c. Two scales reach the subnormals."""
-    limit = 1.4 * (_BIAS[x.dtype] - 2)
+    limit = _BIAS[x.dtype]
     x = select(equal(x, x), clamp(x, -limit, limit), x)
     exponent = rint(x * (1 / math.log(2)))
     rest = fma(exponent, -_LN2_LOW, fma(exponent, -_LN2_HIGH, x))
@@ -105,6 +108,33 @@ def _pow(base: Expr, exponent: Expr) -> Expr:
     return select(has_no_root, math.nan, select(is_odd, _with_sign_of(base, size), size))
 
 
+def _turns(angle: Expr) -> Expr:
+    """A float32 angle in turns, from -1/2 to 1/2. Each product is exact, however large."""
+    turns, wide = const(0, F64), angle.cast(F64)
+    for shift in range(_TURN_BITS - _CHUNK_BITS, -1, -_CHUNK_BITS):
+        chunk = _TURNS_A_RADIAN >> shift & (1 << _CHUNK_BITS) - 1
+        product = wide * math.ldexp(chunk, shift - _TURN_BITS - 2)
+        turns += product - rint(product)
+    return turns - rint(turns)
+
+
+def _sine_of_turns(turns: Expr) -> Expr:
+    """For up to a quarter turn either way."""
+    angle = turns * math.tau
+    series = ((-1) ** n / math.factorial(2 * n + 1) for n in range(7))
+    return (angle * _polynomial(angle * angle, series)).cast(F32)
+
+
+def _sin(x: Expr) -> Expr:
+    turns = _turns(x)
+    mirrored = select(turns < 0, -0.5 - turns, 0.5 - turns)
+    return select(equal(x, 0), x, _sine_of_turns(select(abs(turns) > 0.25, mirrored, turns)))
+
+
+def _cos(x: Expr) -> Expr:
+    return _sine_of_turns(0.25 - abs(_turns(x)))
+
+
 def _erf(x: Expr) -> Expr:
     start, end = _ERF_TAIL
     size = select(equal(x, x), clamp(abs(x), 0, end), x)
@@ -140,4 +170,10 @@ _FORMULAS: dict[str, Callable[..., Expr]] = {
     "log1p": _log1p,
     "tanh": _tanh,
 }
-_SINGLE_FORMULAS: dict[str, Callable[..., Expr]] = {"pow": _pow, "erf": _erf}
+_SINGLE_FORMULAS: dict[str, Callable[..., Expr]] = {
+    "pow": _pow,
+    "erf": _erf,
+    "sin": _sin,
+    "cos": _cos,
+    "tan": lambda x: _sin(x) / _cos(x),
+}

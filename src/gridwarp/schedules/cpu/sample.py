@@ -13,7 +13,7 @@ from typing import Literal
 from gridwarp.ir.dtypes import DType
 from gridwarp.ir.expr import Expr, Index, all_lanes, every, select, unequal
 from gridwarp.ir.kernel import Buffer, Kernel
-from gridwarp.ir.launch import Fixed, Launch, Traits
+from gridwarp.ir.launch import CACHE_LINE, Fixed, Launch, Traits
 from gridwarp.ops.sample import Anchor, Layer, Sample, Sampler
 from gridwarp.schedules.cpu.lanes import lanes_for
 from gridwarp.schedules.tiles import (
@@ -40,7 +40,8 @@ class _Channels:
     # planes: many planar channels, outside the loop over points.
     # lanes: many interleaved channels, which take the lanes from the points.
     # transposed: many interleaved channels that become planar, inside the loop over points.
-    kind: Literal["few", "pixel", "planes", "lanes", "transposed"]
+    # sums: as lanes, for several lists of points. Each point has its own branch.
+    kind: Literal["few", "pixel", "planes", "lanes", "transposed", "sums"]
     width: int  # Channels that are unrolled, or that are lanes.
 
 
@@ -88,6 +89,10 @@ def _choose_channels(layer: Layer, traits: Traits) -> _Channels:
         return _Channels("pixel" if is_channel_last(layer.source) else "few", width)
     if not is_channel_last(layer.source):
         return _Channels("planes", 2 if taps <= 8 else 1)
+    lists = len({sampler.locator for sampler in layer.samplers})
+    if lists > (1 if is_channel_last(layer.result) else 3):
+        lanes = lanes_for(channels, traits)
+        return _Channels("sums", 2 * lanes if channels >= 2 * lanes else lanes)
     if is_channel_last(layer.result):
         return _Channels("lanes", lanes_for(channels, traits))
     return _Channels("transposed", 4 if 4 * taps <= _UNROLLED_TAPS else 1)
@@ -105,6 +110,8 @@ def _sample(kernel: Kernel, op: Sample, style: _Style, cuts: tuple[Cut, ...]) ->
         if blender.kind == "planes":
             with kernel.blocks(start, stop, blender.width) as first:
                 blender.blend(first, first + blender.width)
+        elif blender.kind == "sums":
+            blender.blend_apart(start, stop)
         else:
             blender.blend(start, stop)
 
@@ -187,6 +194,30 @@ class _Blender:
                 layer.write(kernel, sample, channels, position, interior_element)
             with kernel.otherwise(), self._channels(start, stop, 1) as channels:
                 layer.compute(kernel, sample, channels, position, located)
+
+    def blend_apart(self, start: Index, stop: Index) -> None:
+        kernel, tile, layer, sample = self.kernel, self.tile, self.layer, self.tile.sample
+
+        def element(place: int, channel: Index) -> Expr:
+            sampler, staged = layer.samplers[place], self.offsets[place]
+            anchors, offset = tile.recall(sampler.locator, slot), staged.load(slot)
+            later = staged.load(slot + max(_LOOKAHEAD // len(layer.samplers), 2))
+            for tap in range(sampler.rule.taps):
+                moved = later + tap * sampler.source.strides[-1]
+                self._prefetch(sampler, channel, moved, CACHE_LINE // sampler.source.dtype.size)
+            value = kernel.variable(0, sampler.value_type)
+            with kernel.when(unequal(offset, self.needs_padding)):
+                value.set(sampler.interior_element(sample, channel, anchors, offset))
+            with kernel.otherwise():
+                value.set(sampler.element(sample, channel, anchors))
+            return value.get()
+
+        with (
+            kernel.blocks(start, stop, self.width) as first,
+            tile.points(1) as (position, slot),
+            kernel.lanes(first, first + self.width, self.width) as channel,
+        ):
+            layer.write(kernel, sample, [channel], position, element)
 
     def _look_ahead(
         self, channels: Sequence[Expr], position: Sequence[Expr], slot: Expr, offsets: list[Expr]

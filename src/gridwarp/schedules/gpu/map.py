@@ -12,24 +12,31 @@ from gridwarp.ir.launch import Launch, Traits
 from gridwarp.ops.map import Map
 from gridwarp.ops.steps import Element
 from gridwarp.schedules.gpu.threads import GROUP_THREADS, Boxes, boxes
-from gridwarp.schedules.maps import Roles, loops_or_samples
+from gridwarp.schedules.maps import Arranged, Bands
 from gridwarp.schedules.tiles import power_of_two_below
 
 _THREAD_BYTES = 32  # Enough in flight to keep the memory busy.
 _THREAD_ELEMENTS = 16
 _PATCH_RUN = 8
 _MOST_CROSS = 4
+_UNROLLED_STEPS = 8
+_UNROLLED_HEAVY_STEPS = 2
 _BUSY_THREADS = 1 << 18
 
 
-def map_(op: Map, roles: Roles, traits: Traits) -> Launch:
-    value, result = op
+def map_(arranged: Arranged, traits: Traits) -> Launch:
+    op, roles, bands, _ = arranged
+    result = op.result
     shape, run, cross = result.shape, roles.run, roles.cross
-    sizes = [result.dtype.size, *(element.buffer.dtype.size for element in value.elements)]
+    sizes = [result.dtype.size, *(element.buffer.dtype.size for element in op.value.elements)]
     most = traits.vector_bytes // max(sizes)
+    widest = most
+    if roles.has_loops:  # Several steps' loads are then in flight, and dense ones are joined.
+        unroll = _UNROLLED_STEPS if roles.is_cheap else _UNROLLED_HEAVY_STEPS
+        op = op.with_formulas(lambda formula: formula.unrolled(unroll))
     if not roles.is_light:
-        has_threads_to_spare = math.prod(shape) >= most * _BUSY_THREADS
-        most = min(most, 4) if has_threads_to_spare or not loops_or_samples(op) else 1
+        needs_threads = roles.has_loops and math.prod(shape) < most * _BUSY_THREADS
+        most = 1 if needs_threads or roles.has_samplers else min(most, 4)
 
     box = {axis: int(shape[axis]) for axis in roles.short}
     written = Element(result.buffer, result.strides, ()).aligned(most)
@@ -49,13 +56,17 @@ def map_(op: Map, roles: Roles, traits: Traits) -> Launch:
     spread = max(wanted // elements, 1) if roles.is_light else 1
     if elements > 1:
         result = result._replace(buffer=written.buffer, strides=written.strides)
-        value = value.aligned(box, most)
+    if elements > 1 or roles.has_loops:
+        axes = [axis for axis in box if box[axis] > 1]
+        op = op.with_formulas(lambda formula: formula.aligned(axes, widest))
     inner = [run] if cross is None else [run, cross]
     order = [*inner, *(axis for axis in reversed(range(len(shape))) if axis not in inner)]
     threads = boxes(shape, order, box, inner, patch, spread)
-    return threads.launch(_map, Map(value, result._replace(shape=())))
+    return threads.launch(_map, op._replace(result=result._replace(shape=())), bands)
 
 
-def _map(kernel: Kernel, threads: Boxes, op: Map) -> None:
+def _map(kernel: Kernel, threads: Boxes, op: Map, bands: Bands | None) -> None:
     with threads.enter(kernel) as places:
+        if bands is not None:
+            places[bands.axis] = bands.rows(kernel, *places[bands.axis])
         op.compute(kernel, list(product(*places)))
