@@ -130,3 +130,35 @@ def test_a_full_device_is_an_error():
     with pytest.raises(gw.DeviceError, match="memory is full"):
         gw.backends.cuda_device("cuda:0").allocator.allocate(1 << 42)
     assert gw.resize(x, (2, 2), device="cuda").shape == (2, 2)
+
+
+@gw.fuse
+def two_steps(v, skip):
+    for _ in range(3):
+        v = v + gw.warp(v, flow=v)
+    return gw.concat([gw.resize(v, scale=2), skip], axis=1), v[:, 1:] * 2
+
+
+def test_a_plan_is_captured_in_a_graph():
+    v, skip = torch.zeros(1, 2, 30, 44, device="cuda"), torch.zeros(1, 5, 60, 88, device="cuda")
+    plan = two_steps.plan(v, skip)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        results = plan(v, skip)
+    for _ in range(2):
+        expected = plan(v.uniform_(), skip.uniform_())
+        graph.replay()
+        assert all(map(torch.equal, results, expected))
+
+
+def test_a_fused_function_takes_cupy_arrays_and_goes_to_a_device():
+    cupy = pytest.importorskip("cupy")
+    x = np.random.default_rng(0).random((2, 3, 8, 10), np.float32)
+    held = cupy.asarray(x)
+    assert_array_equal(gw.fuse(lambda y: held * y[::-1])(held).get(), x * x[::-1])
+    function = gw.fuse(lambda x: (gw.resize(x, scale=2, mode="nearest", device="cuda"), x + 1))
+    assert function.plan(x).device == "cuda:0"
+    large, shifted = function(x)
+    assert_array_equal(large[..., ::2, ::2] + 1, shifted)
+    with pytest.raises(ValueError, match="same device"):
+        gw.fuse(lambda y: y + x)(held)

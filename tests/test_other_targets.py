@@ -1,5 +1,6 @@
 """Code for hardware that this machine may lack: compiled always, and run where it can be."""
 
+import inspect
 import os
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from gridwarp.api import dispatch, matrices, prepare
 from gridwarp.backends import cpu_device
 from gridwarp.backends.cpu import bundle, entry, jit, pool_source, render
 from gridwarp.backends.cpu.target import Target, x86_target
+from gridwarp.ops.elementwise import FUNCTIONS
 
 AARCH64 = Target("aarch64-unknown-linux-gnu", "generic", "+neon")
 ELF_MACHINES = {"x86_64": 62, "aarch64": 183, "cuda": 190}
@@ -56,7 +58,32 @@ CALLS = {
     "shrink_channels": lambda: gw.resize(channel_last(24, 90, 90), (20, 20), dtype="int32"),
     "pick": lambda: gw.resize(planar(2, 200, 400, dtype="bool"), (20, 40), mode="nearest"),
     "to_half": lambda: gw.resize(planar(2, 20, 40, dtype="float64"), (9, 30), dtype="float16"),
+    "concat": lambda: gw.fuse(
+        lambda a, b, c: gw.concat([gw.resize(a, scale=2), b, gw.resize(c, (20, 40)), b], 1) * 2
+    )(planar(5, 10, 20), planar(3, 20, 40, dtype="uint8"), planar(2, 90, 90)),
+    "transpose": lambda: gw.reshape(channel_last(21, 9, 20, dtype="float16"), (35, -1)),
+    "mask": lambda: gw.fuse(lambda x: gw.resize(x, scale=4).argmax(1))(planar(19, 9, 20)),
+    "softmax": lambda: gw.softmax(planar(19, 9, 20, dtype="bfloat16"), 1),
+    "attention": lambda: gw.fuse(lambda x, at: gw.grid_sample(x, at).sum(-1))(
+        channel_last(32, 9, 9), grid(50, 4)
+    ),
+    "floats": lambda: every_function("float32"),
+    "doubles": lambda: every_function("float64"),
+    "integers": lambda: every_function("int8"),
 }
+
+
+def every_function(dtype):
+    def chain(x):
+        for name, function in FUNCTIONS.items():
+            is_float = dtype != "int8"
+            if hasattr(gw, name) and function.takes != ("whole" if is_float else "float"):
+                operands = inspect.signature(getattr(gw, name)).parameters.values()
+                needed = sum(operand.default is operand.empty for operand in operands)
+                x = gw.astype(getattr(gw, name)(*[x] * needed), dtype)
+        return x
+
+    gw.fuse(chain)(np.zeros(20, dtype))
 
 
 class CompileOnly:
@@ -118,6 +145,7 @@ def test_a_sample_of_the_suite_passes_on_a_limited_target(level, feature):
         pytest.skip(f"this processor has no {feature}")
     folder = Path(__file__).parent
     names = ("test_grid_sample.py", "test_resize.py", "test_warp.py", "test_memory_safety.py")
+    names += ("test_elementwise.py", "test_fusion.py", "test_movement.py")
     run = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "-k", "cpu", "--every=5", *names],
         cwd=folder,

@@ -14,14 +14,13 @@ from gridwarp.graph import windows
 from gridwarp.graph.affine import Affine, identity, variable, weighted_sum
 from gridwarp.graph.formula import Formula
 from gridwarp.graph.memory import Memory
-from gridwarp.graph.node import MOVES, SAMPLERS, Node, Shape
+from gridwarp.graph.node import SAMPLERS, Node, Shape
 from gridwarp.graph.parts import Part, RedoError, cuts_at
-from gridwarp.graph.storing import MOST_SAMPLERS, Survey
+from gridwarp.graph.storing import MOST_CHOICES, MOST_SAMPLERS, Survey
 from gridwarp.ir.dtypes import I32, I64
 from gridwarp.ir.launch import Fixed
 from gridwarp.ir.storage import SMALL_AXIS, Strided
 from gridwarp.ops.computed import Computed, Tensor
-from gridwarp.ops.elementwise import cost_of
 from gridwarp.ops.map import Sweep
 from gridwarp.ops.steps import Apply, Choice, Element, Given, Number, Reduced, Sampled, Total
 
@@ -29,14 +28,8 @@ Index: TypeAlias = tuple[Affine, ...]
 # Yields the inputs that it needs, is sent their steps, and returns its own.
 Visit: TypeAlias = Generator[tuple[Node, Sequence[Affine]], Fixed, Fixed]
 
-# What one formula may hold, in instructions, which bounds its arguments and its time to compile.
-_BUDGET = 1600
-_LOADING_COST = 6
-_CONCAT_COST = 32
-_SAMPLING_COST = 40
-_HOISTING_COST = 64
+_MOST_HOISTED = 8
 _LONGEST_SWEEP = 1024
-_MOST_CHOICES = 4  # Inputs of a concat that are all computed, for one to be chosen.
 _MOST_POINTWISE_TAPS = 16
 
 
@@ -50,8 +43,8 @@ class Lowerer:
     may_cut: bool
     visited: dict[Node, None] = field(default_factory=dict)
     reads: dict[Node, int] = field(default_factory=dict)  # Elements of each stored value.
-    budget: int = _BUDGET
     sweep: Sweep | None = None
+    hoists: int = 0  # Those begun, since one may need another.
     hoisted: dict[tuple[Node, Index], int] = field(default_factory=dict)  # Their places in it.
 
     def part(self, part: Part) -> tuple[Computed, list[windows.Window]]:
@@ -70,10 +63,12 @@ class Lowerer:
         if shape[axis] > _LONGEST_SWEEP or axis == part.result.memory_order()[0]:
             return None
         self.sweep = self.sweep or Sweep(axis, shape[axis], ())
-        if self.sweep.axis != axis or self.budget < 0:
+        if self.sweep.axis != axis:
             return None
         if (node, index) not in self.hoisted:
-            self.budget -= _HOISTING_COST
+            if self.hoists == _MOST_HOISTED:
+                return None
+            self.hoists += 1
             formula = _Walk(self, shape, (), part, node).run(node, index)
             self.hoisted[node, index] = len(self.sweep.hoisted)
             self.sweep = self.sweep._replace(hoisted=(*self.sweep.hoisted, formula))
@@ -108,7 +103,6 @@ class _Walk:
         self.variables = self.formula.variables
         self.given: list[windows.Window] = []
         self.offsets: list[Affine] = []
-        self.counted: set[Node] = set()
 
     def run(self, value: Node, index: Index | None = None) -> Computed:
         """Chains may be longer than Python's recursion limit, so visits are generators."""
@@ -130,10 +124,7 @@ class _Walk:
         return self.formula.computed(value.dtype)
 
     def _visit(self, node: Node, index: Index) -> Visit:
-        is_too_much = self.lowerer.budget < 0 and node.inputs and node.op not in (*MOVES, "root")
-        if node is not self.root and (
-            node in self.survey.stored or node.op == "copy" or is_too_much
-        ):
+        if node is not self.root and (node in self.survey.stored or node.op == "copy"):
             return self._load(node, index)
         step: Fixed | None
         match node.op:
@@ -177,10 +168,6 @@ class _Walk:
         return step
 
     def _elementwise(self, node: Node, index: Index) -> Visit:
-        # Loads are paid for on the way down, before a long chain has been walked to its end.
-        loaded = {each for each in node.inputs if each.unmoved() in self.survey.stored}
-        self.lowerer.budget -= cost_of(node.attribute) + _LOADING_COST * len(loaded - self.counted)
-        self.counted |= loaded
         operands = []
         for each in node.inputs:
             operands.append((yield each, index))
@@ -194,15 +181,13 @@ class _Walk:
         coordinate = index[axis]
         low, high = coordinate.bounds(self.variables.lengths)
         first, last = (max(bisect_right(starts, end) - 1, 0) for end in (low, high))
-        self.lowerer.budget -= _CONCAT_COST * (node not in self.counted)
-        self.counted.add(node)
         if first == last:
             inner = coordinate.shifted(-starts[first])
             return (yield node.inputs[first], (*index[:axis], inner, *index[axis + 1 :]))
 
         self._refine_for([coordinate])
         inputs = node.inputs[first : last + 1]
-        is_light = len(inputs) <= _MOST_CHOICES and not any(map(self.survey.is_heavy, inputs))
+        is_light = len(inputs) <= MOST_CHOICES and not any(map(self.survey.is_heavy, inputs))
         is_short = node.shape[axis] <= SMALL_AXIS
         if self.variables.are_axes([coordinate]):
             cut_axis, places = cuts_at(coordinate, starts[first + 1 : last + 1], self.shape)
@@ -236,7 +221,6 @@ class _Walk:
         if self.survey.is_unrolled(node):
             operands = []
             for place in range(rows.shape[-1]):
-                self.lowerer.budget -= _LOADING_COST
                 operands.append((yield rows, (*index, Affine(place))))
             return self.formula.add(Reduced(tuple(operands), node.attribute))
         if self.formula.is_in_loop or self.part is None:
@@ -250,7 +234,6 @@ class _Walk:
         if part is None:
             return None
         self._refine_for(index)
-        self.lowerer.budget -= _SAMPLING_COST
         if not self.formula.is_in_loop and self.variables.are_axes(index):
             anchored = None if part.is_anchored else part.anchored(index)
             if anchored is not None:

@@ -126,12 +126,13 @@ def _stretched(side: Node, x: Node, axis: int, width: int) -> Node:
 
 def _continued(x: Node, axis: int, mode: str, places: range) -> Node:
     """What lies at some places outside an axis that is mirrored or repeated for ever."""
-    length, period = x.shape[axis], x
-    if mode != "wrap":
-        inner = range(1, length - 1) if mode == "reflect" else range(length)
-        period = concat([x, take(x, axis, inner[::-1])], axis, "pad")
-    span = period.shape[axis]
+    forward = range(x.shape[axis])
+    backward = {"wrap": range(0), "reflect": forward[-2:0:-1], "symmetric": forward[::-1]}[mode]
+    span = len(forward) + len(backward)
     start = places.start % span
+    if len(forward) <= start <= span - len(places):
+        return take(x, axis, backward[start - len(forward) :][: len(places)])
+    period = concat([x, take(x, axis, backward)], axis, "pad")
     repeats = -(-(start + len(places)) // span)
     if repeats > 1:
         outer, inner_shape = x.shape[:axis], x.shape[axis + 1 :]

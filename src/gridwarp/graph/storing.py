@@ -1,23 +1,45 @@
 """Deciding which values are stored, and so end a kernel. The rest are computed where used.
 
-A value is stored if it is a result, if it holds a sampler or a loop and feeds a sampler, or if
-computing it again for each use would cost more than a pass over memory.
+A value is stored if it is a result, if it holds a sampler or a loop and feeds a sampler, if
+computing it again for each use would cost more than a pass over memory, or if a kernel is full.
 """
 
+import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from gridwarp.graph.node import MOVES, SAMPLERS, Node, topological
 from gridwarp.ir.storage import SMALL_AXIS
 from gridwarp.ops.elementwise import cost_of
 
 MOST_SAMPLERS = 16  # In one part of a kernel.
+MOST_CHOICES = 4  # Inputs of a concat that are all computed, for one to be chosen.
 
 # Costs are in instructions an element.
 _STORING_COST = 40
 _SAMPLING_COST = 48
 _LOADING_COST = 2
 _MOST_PATHS = 32  # By which kernels reach one value. Each is a copy of its code.
+
+# What one part's code may hold, which bounds its arguments and the time to compile it.
+_MOST_CODE = 1600
+_CODE_SIZES = {"input": 6, "concat": 32, "reshape": 48, "reduce": 16, "resize": 40, "sample": 40}
+
+
+@dataclass(eq=False)
+class _Code:
+    size: int
+
+
+@dataclass(eq=False, frozen=True)
+class _Path:
+    """One way by which a kernel reaches a value. Ways that move the index alike are one."""
+
+    code: _Code
+    result_size: int
+    elements: float  # How many are computed.
+    copies: int  # Of its code, in reductions that are unrolled.
 
 
 class Survey:
@@ -50,7 +72,7 @@ class Survey:
     def _decide(self) -> None:
         for node in self.nodes:
             self._weigh(node)
-        self._store_what_is_repeated()
+        self._follow_paths()
 
     def _held_by(self, nodes: Sequence[Node]) -> frozenset[str]:
         unstored = (n for n in nodes if n not in self.stored and n.unmoved() not in self.stored)
@@ -75,33 +97,48 @@ class Survey:
             cost = cost_of(node.attribute) + sum(costs) + _LOADING_COST * max(others, 0)
         self._holds[node], self._costs[node] = held, min(cost, 1 << 20)
 
-    def _store_what_is_repeated(self) -> None:
-        """Follow every path from a kernel's result back to its inputs, counting elements."""
-        paths: dict[Hashable, int] = {}  # Paths that move the index alike have one number.
-        result_sizes: dict[int, int] = {}
-        uses: dict[Node, dict[int, float]] = defaultdict(dict)
-
-        def extended(path: int, step: Hashable, result_size: int) -> int:
-            number = paths.setdefault((path, step), len(paths))
-            result_sizes[number] = result_size
-            return number
-
+    def _follow_paths(self) -> None:
+        """Follow every path from a kernel's result back to its inputs."""
+        uses: dict[Node, set[_Path]] = defaultdict(set)
         for node in reversed(self.nodes):
-            own = uses.pop(node, {})
-            if node.inputs and node.op not in MOVES and own:
-                repeated = (sum(own.values()) - node.size) * self._costs[node]
-                passed = max(node.size, max(result_sizes[path] for path in own) / 2)
-                if repeated > _STORING_COST * passed or len(own) > _MOST_PATHS:
-                    if node not in self.stored and node.op not in SAMPLERS:
-                        self.hoistable.add(node)
+            paths = uses.pop(node, set())
+            if node.inputs and paths and node not in self.stored:
+                if self._is_repeated(node, paths):
                     self.stored.add(node)
+                    self.hoistable.update([] if node.op in SAMPLERS else [node])
+                elif any(path.code.size > _MOST_CODE for path in paths):
+                    self.stored.add(node)
+            for path in paths:
+                folds = node.op in ("concat", "reshape")  # Away, where a reduction is unrolled.
+                path.code.size += self._code_size(node) * (1 if folds else path.copies)
             if node in self.stored:
-                own = {extended(-1, node, node.size): node.size}
-            for place, (source, reads) in enumerate(_reads(node)):
-                for path, count in own.items():
-                    is_moved = node.op != "elementwise"
-                    onward = extended(path, (node, place), result_sizes[path]) if is_moved else path
-                    uses[source][onward] = count * reads
+                paths = {_Path(_Code(0), node.size, node.size, 1)}
+            for source, reads in _reads(node):
+                uses[source].update(self._onward(path, node, reads) for path in paths)
+
+    def _is_repeated(self, node: Node, paths: set[_Path]) -> bool:
+        repeated = (math.fsum(path.elements for path in paths) - node.size) * self._costs[node]
+        passed = max(node.size, max(path.result_size for path in paths) / 2)
+        return node.op not in MOVES and (
+            repeated > _STORING_COST * passed or len(paths) > _MOST_PATHS
+        )
+
+    def _code_size(self, node: Node) -> int:
+        if node in self.stored:
+            return _CODE_SIZES["input"]
+        return cost_of(node.attribute) if node.op == "elementwise" else _CODE_SIZES.get(node.op, 0)
+
+    def _onward(self, path: _Path, node: Node, reads: float) -> _Path:
+        if node.op == "elementwise":
+            return path
+        code, copies = path.code, path.copies
+        if node.op == "reduce" and self.is_unrolled(node):
+            copies *= node.inputs[0].shape[-1]
+        elif node.op == "concat":
+            copies = math.ceil(copies * reads)
+            if len(node.inputs) > MOST_CHOICES:  # Each input will have a part of its own.
+                code = _Code(code.size)
+        return _Path(code, path.result_size, path.elements * reads, copies)
 
 
 def _reads(node: Node) -> Iterator[tuple[Node, float]]:

@@ -87,12 +87,13 @@ class Window:
             inputs.append(view(matrix, index, (batch, *matrix.shape[1:])))
         is_whole = list(self.index[2:]) == identity(self.shape)[2:]
         window = None if is_whole or sampling.meaning != "flow" else self.index[2:]
-        reading = (sampling.meaning, sampling.x_first, sampling.point_type, sampling.has_field)
+        reading = (sampling.meaning, sampling.x_first, sampling.has_field)
         return PointsKey(tuple(inputs), window, (batch, *positions), reading)
 
     def locator_key(self) -> tuple[PointsKey, Hashable]:
         """Equal for samplers that have the same taps."""
-        return self.points_key(), (self.node.inputs[0].shape[2:], self.node.attribute.rule)
+        lengths, sampling = self.node.inputs[0].shape[2:], self.node.attribute
+        return self.points_key(), (lengths, sampling.rule, sampling.point_type)
 
     def locator(self, lower: Lower) -> Locator:
         sampling: Sampling = self.node.attribute

@@ -64,7 +64,7 @@ def arrange(op: Map) -> Arranged:
         shape[op.sweep.axis] = 1
     run, short, cross = _choose_axes(op, shape)
     has_samplers = any(isinstance(step, Sampled) for step in steps)
-    is_cheap = cost <= _MOST_LIGHT_COST and not has_samplers
+    is_cheap = cost <= _MOST_LIGHT_COST * max(len(loops), 1) and not has_samplers
     roles = Roles(run, short, cross, is_cheap, bool(loops), has_samplers)
     for axis in short:
         shape[axis] = Fixed(shape[axis])
