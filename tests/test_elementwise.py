@@ -18,6 +18,7 @@ TESTS = "isnan isinf isfinite logical_not"
 ELEMENTARY = "exp expm1 log log1p log2 log10 sin cos tan asin acos atan tanh"
 ARITHMETIC = "add subtract multiply floor_divide remainder maximum minimum"
 COMPARISONS = "equal not_equal less less_equal greater greater_equal"
+ACTIVATIONS = "relu relu6 sigmoid silu softplus hardsigmoid hardswish"
 LOGIC = "logical_and logical_or logical_xor"
 BITWISE = "bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift"
 
@@ -87,7 +88,7 @@ def test_powers_by_a_number(backend, rng, exponent):
 
 @pytest.mark.parametrize(
     ("name", "options"),
-    [(name, {}) for name in ["relu", "relu6", "sigmoid", "silu", "softplus", "hardsigmoid", "hardswish"]]
+    [(name, {}) for name in ACTIVATIONS.split()]
     + [("gelu", {}), ("gelu", {"approximate": "tanh"})]
     + [("leaky_relu", {"negative_slope": 0.2}), ("elu", {"alpha": 0.7})],
 )

@@ -205,7 +205,7 @@ class Kernel:
         steps_back: bool = False,
         hoists: bool = False,
     ) -> Iterator[Expr]:
-        """A loop that `hoists` has its unchanging loads, which must be safe, made in front of it."""
+        """One that `hoists` has its unchanging loads, which must be safe, made in front of it."""
         counter = Expr("counter", self.index_type)
         bounds = lift(start, self.index_type), lift(stop, self.index_type)
         loop = Loop(counter, *bounds, step, steps_back)
