@@ -44,7 +44,7 @@ def call(
 
     Every microsecond here is paid by every call.
     """
-    key: tuple[Any, ...] = (function, options, device)
+    key: list[Any] = [function, options, device]
     addresses: list[int] = []
     try:
         for array in inputs if out is None else (*inputs, out):
@@ -53,7 +53,7 @@ def call(
                 break
             key += kind.inspect(array, addresses)
         else:
-            run = _prepared[key].run
+            run = _prepared[tuple(key)].run
     except (KeyError, TypeError):
         kind = None  # New shapes, or options that cannot be hashed.
     if kind is not None:
@@ -88,11 +88,7 @@ def _call_slowly(
     inputs = [adopt(array, function.name(i), is_input=True) for i, array in enumerate(originals)]
     target = out if out is None else adopt(out, "out", is_input=False)
     arrays = inputs if out is None else [*inputs, target]
-    key: tuple[Any, ...] = (
-        function,
-        options,
-        device if isinstance(device, Hashable) else str(device),
-    )
+    key = [function, options, device if isinstance(device, Hashable) else str(device)]
     addresses: list[int] = []
     for array in arrays:
         key += KINDS[type(array)].inspect(array, addresses)
@@ -101,7 +97,7 @@ def _call_slowly(
         nodes = [input_node(array, i, function.name(i)) for i, array in enumerate(inputs)]
         return Prepared(nodes, [function.build(nodes, options)], target, device)
 
-    prepared = find_prepared(key, make)
+    prepared = find_prepared(tuple(key), make)
     result = prepared.run(addresses, target)
     hold_borrowed(arrays, prepared)
     if out is not None:

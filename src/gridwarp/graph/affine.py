@@ -1,6 +1,7 @@
 """Index arithmetic on the host: sums of multiples of numbered variables."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 
@@ -12,6 +13,8 @@ class Affine(NamedTuple):
         return Affine(self.start + distance, self.terms)
 
     def substituted(self, variables: Sequence["Affine"]) -> "Affine":
+        if not self.start and len(self.terms) == 1 and self.terms[0][1] == 1:
+            return variables[self.terms[0][0]]  # Most are, and every new shape pays for this.
         return weighted_sum(((variables[v], scale) for v, scale in self.terms), self.start)
 
     def bounds(self, lengths: Sequence[int]) -> tuple[int, int]:
@@ -29,6 +32,7 @@ class Affine(NamedTuple):
 ZERO = Affine(0)
 
 
+@lru_cache(256)
 def variable(number: int, step: int = 1, start: int = 0) -> Affine:
     return Affine(start, ((number, step),) if step else ())
 

@@ -29,7 +29,7 @@ class Formula:
         return Fixed(len(self.steps) - 1)
 
     def element(self, tensor: Strided, offset: Affine) -> tuple[Fixed, int]:
-        """The step that reads a tensor at an expanded offset, and how many elements it reads."""
+        """The step that reads a tensor at an offset, and how many elements it reads."""
         lengths = [self.variables.lengths[v] for v, _ in offset.terms]
         buffer = tensor.viewed(offset.start, lengths, [scale for _, scale in offset.terms]).buffer
         step = self.add(Element(buffer, offset.coefficients(len(self.shape)), self._terms(offset)))
@@ -39,7 +39,6 @@ class Formula:
 
     def coordinate(self, value: Affine, *, is_short: bool = False) -> Fixed:
         """One that `is_short` is compiled in, and so is known wherever its axes are unrolled."""
-        value = self.variables.expanded(value)
         start = Fixed(value.start) if is_short or value.start == 0 else value.start
         reach = abs(start) + sum(abs(n) * self.variables.lengths[v] for v, n in value.terms)
         strides = value.coefficients(len(self.shape))
@@ -62,17 +61,16 @@ class Formula:
 
     def _variable(self, v: int) -> Fixed:
         if v not in self.known:
-            kind, of, number = self.variables.definitions[v]
-            is_short = number <= SMALL_AXIS
-            if kind == "quotient":
-                step: Step = Quotient(
-                    self.coordinate(of), radix(Fixed(number) if is_short else number)
-                )
-            else:
-                is_short = (
-                    is_short and max(map(abs, of.bounds(self.variables.lengths))) < SMALL_AXIS
-                )
-                last = Fixed(number - 1) if is_short else number - 1
-                step = Clamped(self.coordinate(of, is_short=is_short), last)
-            self.known[v] = self.add(step)
+            self.known[v] = self._derive(v)
         return self.known[v]
+
+    def _derive(self, v: int) -> Fixed:
+        kind, of, number = self.variables.definitions[v]
+        if kind == "remainder":
+            return self.coordinate(self.variables.remainder(v))
+        if kind == "quotient":
+            divisor = Fixed(number) if number <= SMALL_AXIS else number
+            return self.add(Quotient(self.coordinate(of), radix(divisor)))
+        is_short = max(number - 1, *map(abs, of.bounds(self.variables.lengths))) < SMALL_AXIS
+        last = Fixed(number - 1) if is_short else number - 1
+        return self.add(Clamped(self.coordinate(of, is_short=is_short), last))

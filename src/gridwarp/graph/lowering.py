@@ -18,7 +18,7 @@ from gridwarp.graph.node import SAMPLERS, Node, Shape
 from gridwarp.graph.parts import Part, RedoError, cuts_at
 from gridwarp.graph.storing import MOST_CHOICES, MOST_SAMPLERS, Survey
 from gridwarp.ir.dtypes import I32, I64
-from gridwarp.ir.launch import Fixed
+from gridwarp.ir.launch import Fixed, Traits
 from gridwarp.ir.storage import SMALL_AXIS, Strided
 from gridwarp.ops.computed import Computed, Tensor
 from gridwarp.ops.map import Sweep
@@ -39,6 +39,7 @@ class Lowerer:
 
     survey: Survey
     memory: Memory
+    traits: Traits
     root: Node
     may_cut: bool
     visited: dict[Node, None] = field(default_factory=dict)
@@ -161,7 +162,7 @@ class _Walk:
                 return self.formula.add(Given(slot))
         self.survey.stored.add(node)
         tensor = self.lowerer.memory.tensor(node).read_only()
-        offset = self.variables.expanded(weighted_sum(zip(index, tensor.strides, strict=True)))
+        offset = self.variables.rejoined(weighted_sum(zip(index, tensor.strides, strict=True)))
         self.offsets.append(offset)
         step, count = self.formula.element(tensor, offset)
         self.lowerer.reads[node] = self.lowerer.reads.get(node, 0) + count
@@ -191,12 +192,8 @@ class _Walk:
         is_short = node.shape[axis] <= SMALL_AXIS
         if self.variables.are_axes([coordinate]):
             cut_axis, places = cuts_at(coordinate, starts[first + 1 : last + 1], self.shape)
-            # Interleaved inputs are written together, as whole pixels.
-            interleaves = self.part is not None and abs(self.part.result.strides[cut_axis]) == 1
-            is_root = node is self.lowerer.root
-            if (cut_axis in self.cuttable or is_root) and not (
-                is_light and is_short and interleaves
-            ):
+            may_cut = cut_axis in self.cuttable or node is self.lowerer.root
+            if may_cut and not (is_light and self._writes_together(cut_axis, places, is_short)):
                 raise RedoError(lambda part: part.cut(cut_axis, places))
         if not is_light and node is not self.root:
             return None
@@ -208,11 +205,18 @@ class _Walk:
             inner = self.variables.clamped(coordinate.shifted(-start), source.shape[axis])
             value = yield source, (*index[:axis], inner, *index[axis + 1 :])
             bound = Fixed(start) if is_short else start
-            step = value if step is None else self._choose(place, bound, step, value, node)
+            if step is not None:
+                value = self.formula.add(Choice(place, bound, step, value, node.dtype))
+            step = value
         return step
 
-    def _choose(self, place: Fixed, bound: int, below: Fixed, above: Fixed, node: Node) -> Fixed:
-        return self.formula.add(Choice(place, bound, below, above, node.dtype))
+    def _writes_together(self, axis: int, places: Sequence[int], is_short: bool) -> bool:
+        """Whether separate parts would split pixels, or the sectors that a device writes."""
+        result = None if self.part is None else self.part.result
+        if result is None or abs(result.strides[axis]) != 1:
+            return False
+        ends = (place * result.dtype.size for place in (*places, self.shape[axis]))
+        return is_short or any(end % self.lowerer.traits.sector_bytes for end in ends)
 
     def _reduce(
         self, node: Node, index: Index
@@ -237,7 +241,9 @@ class _Walk:
         if not self.formula.is_in_loop and self.variables.are_axes(index):
             anchored = None if part.is_anchored else part.anchored(index)
             if anchored is not None:
-                raise RedoError(lambda _: [anchored])
+                if anchored.value is not part.value or self.formula.steps:
+                    raise RedoError(lambda _: [anchored])
+                part = self.part = anchored  # A second walk would come here just the same.
             window = windows.Window(node, index, self.shape)
             if part.is_anchored and window.is_aligned and self._has_room_for(node):
                 self.given.append(window)

@@ -51,6 +51,8 @@ def reshape(
 
 def arranged(x: Node, axes: Sequence[int | None], label: str | None = None) -> Node:
     """Reorder the axes, leaving memory as it is. None adds one; those left out have length 1."""
+    if list(axes) == list(range(x.rank)):
+        return x
     index = [variable(axes.index(axis)) if axis in axes else ZERO for axis in range(x.rank)]
     order = [axes.index(axis) for axis in x.order if axis in axes]
     for place in reversed(range(len(axes))):

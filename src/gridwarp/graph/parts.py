@@ -38,6 +38,8 @@ class Part(NamedTuple):
     def anchored(self, index: Sequence[Affine]) -> "Part | None":
         """With the axes of a sampler that is read at `index`, if each element is read once."""
         shape = self.value.shape
+        if list(index) == identity(shape):
+            return self._replace(is_anchored=True)
         groups = [sorted(each.terms, key=lambda term: -abs(term[1])) for each in index]
         terms = [term for group in groups for term in group]
         if sorted(axis for axis, _ in terms) != [a for a, n in enumerate(shape) if n > 1]:

@@ -10,7 +10,7 @@ from gridwarp.graph.movement import arranged
 from gridwarp.graph.node import Node, make
 from gridwarp.graph.parts import Part, RedoError
 from gridwarp.graph.storing import MOST_SAMPLERS, Survey
-from gridwarp.ir.launch import Fixed
+from gridwarp.ir.launch import Fixed, Traits
 from gridwarp.ops.invert import Invert
 from gridwarp.ops.map import Map
 from gridwarp.ops.sample import Layer, Locator, Sample
@@ -36,13 +36,14 @@ class Lowered(NamedTuple):
     reads: dict[Node, int]
 
 
-def lower(root: Node, survey: Survey, memory: Memory) -> Lowered:
+def lower(root: Node, survey: Survey, memory: Memory, traits: Traits) -> Lowered:
     lowered = Lowered([], {}, {})
     whole = make("root", [root], None, root.shape, root.dtype, root.order)
     pending = [Part(whole, memory.tensor(root))]
     while pending:
         part = pending.pop()
-        lowerer = Lowerer(survey, memory, root, len(pending) + len(lowered.pieces) < _MOST_PARTS)
+        may_cut = len(pending) + len(lowered.pieces) < _MOST_PARTS
+        lowerer = Lowerer(survey, memory, traits, root, may_cut)
         try:
             lowered.pieces.append(_piece(part, lowerer))
         except RedoError as redo:

@@ -49,7 +49,7 @@ def build_program(
     lowered: dict[Node, Lowered] = {}
 
     def needs(node: Node) -> list[Node]:
-        lowered[node] = lower(node, survey, memory)
+        lowered[node] = lower(node, survey, memory, traits)
         return [source for source in lowered[node].reads if source.op != "input"]
 
     roots = topological(outputs, needs)

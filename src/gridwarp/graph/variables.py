@@ -12,6 +12,9 @@ class Derived(NamedTuple):
     number: int  # The divisor, or the length that it is clamped into.
 
 
+_UNDEFINED = ("axis or counter", ZERO, 1)
+
+
 class Variables:
     """The first variables are the axes. A counter of a loop has a length and no definition."""
 
@@ -40,29 +43,31 @@ class Variables:
         flat = ZERO
         for coordinate, length in zip(index, shape, strict=True):
             flat = weighted_sum([(flat, length), (coordinate, 1)])
-        if not self.are_axes([flat]):
-            flat = min(flat, self.expanded(flat), key=self._derived_terms)
-        digits = []
+        flat, digits = self.rejoined(flat), []
         for length in reversed(other[1:]):
             flat, digit = self._divide(flat, length)
             digits.append(digit)
         return [flat, *reversed(digits)] if other else []
 
-    def expanded(self, coordinate: Affine) -> Affine:
-        """Without remainders. In the offset of a dense tensor, the quotients then cancel too."""
-        while remainders := [term for term in coordinate.terms if self._is_remainder(term[0])]:
-            v, scale = remainders[-1]
-            definition = self.definitions[v]
-            quotient = variable(self._numbers[definition._replace(kind="quotient")])
-            parts = (variable(v), -1), (definition.of, 1), (quotient, -definition.number)
-            coordinate = weighted_sum([(coordinate, 1), *((p, n * scale) for p, n in parts)])
+    def rejoined(self, coordinate: Affine) -> Affine:
+        """With `n * (i // n) + i % n` as `i`. A dense tensor's offset then has no division."""
+        for v, scale in reversed(coordinate.terms):
+            kind, _, divisor = self.definitions.get(v, _UNDEFINED)
+            if kind == "remainder" and (self._quotient_of(v), scale * divisor) in coordinate.terms:
+                parts = (coordinate, 1), (variable(v), -scale), (self.remainder(v), scale)
+                return self.rejoined(weighted_sum(parts))
         return coordinate
+
+    def remainder(self, v: int) -> Affine:
+        """A remainder in terms of its quotient."""
+        _, of, divisor = self.definitions[v]
+        return weighted_sum([(of, 1), (variable(self._quotient_of(v)), -divisor)])
 
     def helpful_split(self, index: Sequence[Affine]) -> tuple[int, int] | None:
         """An axis, and a length to split off it, that would spare `index` a division."""
         pending = [v for coordinate in index for v, _ in coordinate.terms]
         for v in pending:
-            kind, of, divisor = self.definitions.get(v, ("counter", ZERO, 1))
+            kind, of, divisor = self.definitions.get(v, _UNDEFINED)
             for axis, scale in of.terms:
                 inner, length = divisor // abs(scale), self.lengths[axis]
                 divides = kind != "clamped" and axis < self.rank and divisor % scale == 0
@@ -90,8 +95,5 @@ class Variables:
             self.definitions[self._numbers[definition]] = definition
         return self._numbers[definition]
 
-    def _is_remainder(self, v: int) -> bool:
-        return v in self.definitions and self.definitions[v].kind == "remainder"
-
-    def _derived_terms(self, coordinate: Affine) -> int:
-        return sum(v in self.definitions for v, _ in coordinate.terms)
+    def _quotient_of(self, remainder: int) -> int:
+        return self._numbers[self.definitions[remainder]._replace(kind="quotient")]

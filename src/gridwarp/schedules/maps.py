@@ -57,7 +57,7 @@ def arrange(op: Map) -> Arranged:
     op = _merged(op)
     shape = list(op.result.shape)
     steps = [step for formula in op.formulas for step in formula.steps]
-    cost = sum(cost_of(step.name) if isinstance(step, Apply) else 1 for step in steps)
+    cost = sum(map(_cost, steps))
     loops = [step.length for step in steps if isinstance(step, Counter)]
     if op.sweep is not None:
         loops.append(op.sweep.length)
@@ -79,7 +79,11 @@ def arrange(op: Map) -> Arranged:
     )
     op = op.with_formulas(lambda formula: formula.with_fixed_strides(moved)._replace(shape=()))
     result = op.result._replace(shape=tuple(shape), strides=tuple(strides))
-    return Arranged(op._replace(result=result), roles, bands, cost * max(loops, default=1))
+    return Arranged(op._replace(result=result), roles, bands, max(cost, 1) * max(loops, default=1))
+
+
+def _cost(step: Step) -> int:
+    return cost_of(step.name) if isinstance(step, Apply) else int(not isinstance(step, Coordinate))
 
 
 def _merged(op: Map) -> Map:

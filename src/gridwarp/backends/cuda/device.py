@@ -19,7 +19,7 @@ from gridwarp.errors import DeviceError
 from gridwarp.ir.bundle import Bundle
 from gridwarp.ir.launch import Pointer, Traits
 
-TRAITS = Traits(is_gpu=True, vector_bytes=16, argument_bytes=32760)
+TRAITS = Traits(is_gpu=True, vector_bytes=16, sector_bytes=32, argument_bytes=32760)
 
 _CONFIG_BYTES = 56
 _BUFFER_KEY, _SIZE_KEY = 1, 2  # Keys of a launch's `extra` list.

@@ -10,59 +10,63 @@ from itertools import product
 from gridwarp.ir.kernel import Kernel
 from gridwarp.ir.launch import Launch, Traits
 from gridwarp.ops.map import Map
-from gridwarp.ops.steps import Element
+from gridwarp.ops.steps import Coordinate, Element
 from gridwarp.schedules.gpu.threads import GROUP_THREADS, Boxes, boxes
-from gridwarp.schedules.maps import Arranged, Bands
+from gridwarp.schedules.maps import Arranged, Bands, Roles
 from gridwarp.schedules.tiles import power_of_two_below
 
 _THREAD_BYTES = 32  # Enough in flight to keep the memory busy.
 _THREAD_ELEMENTS = 16
-_PATCH_RUN = 8
-_MOST_CROSS = 4
-_UNROLLED_STEPS = 8
-_UNROLLED_HEAVY_STEPS = 2
+_CHOSEN_PACK = 1  # Words, where each element finds its own input and so is read alone.
+_MOST_PACK = 4  # Across the result, or of a costly formula.
+_PACKED_PATCH, _UNPACKED_PATCH = 4, 16  # Boxes along the run.
+_UNROLLED_STEPS, _UNROLLED_HEAVY_STEPS = 8, 2
 _BUSY_THREADS = 1 << 18
 
 
 def map_(arranged: Arranged, traits: Traits) -> Launch:
     op, roles, bands, _ = arranged
-    result = op.result
-    shape, run, cross = result.shape, roles.run, roles.cross
-    sizes = [result.dtype.size, *(element.buffer.dtype.size for element in op.value.elements)]
-    most = traits.vector_bytes // max(sizes)
-    widest = most
-    if roles.has_loops:  # Several steps' loads are then in flight, and dense ones are joined.
-        unroll = _UNROLLED_STEPS if roles.is_cheap else _UNROLLED_HEAVY_STEPS
-        op = op.with_formulas(lambda formula: formula.unrolled(unroll))
-    if not roles.is_light:
-        needs_threads = roles.has_loops and math.prod(shape) < most * _BUSY_THREADS
-        most = 1 if needs_threads or roles.has_samplers else min(most, 4)
+    result, run, cross = op.result, roles.run, roles.cross
+    shape = result.shape
+    size = max([result.dtype.size, *(each.buffer.dtype.size for each in op.value.elements)])
+    widest = traits.vector_bytes // size
+    most = min(widest, _most_elements(op, roles))
 
-    box = {axis: int(shape[axis]) for axis in roles.short}
     written = Element(result.buffer, result.strides, ()).aligned(most)
-    box[run] = 1
-    if result.strides[-1] == 1:
-        pack = written.buffer.pack
-        box[run] = math.gcd(pack // math.gcd(pack, result.strides[run]), shape[run])
-    patch = {}
+    pack = written.buffer.pack if result.strides[-1] == 1 else 1
+    box = {axis: int(shape[axis]) for axis in roles.short}
+    box[run] = math.gcd(pack // math.gcd(pack, result.strides[run]), shape[run])
+    inner, patch = [run], {}
     if cross is not None:
-        box[cross] = math.gcd(min(most, _MOST_CROSS), shape[cross])
-        width = power_of_two_below(min(_PATCH_RUN, shape[run] // box[run]))
-        depth = power_of_two_below(min(GROUP_THREADS // width, shape[cross] // box[cross]))
-        patch = {run: width, cross: depth}
+        inner.append(cross)
+        box[cross] = math.gcd(min(most, _MOST_PACK), shape[cross])
+        width = min(_PACKED_PATCH if box[run] > 1 else _UNPACKED_PATCH, shape[run] // box[run])
+        patch[run] = power_of_two_below(width)
+        patch[cross] = power_of_two_below(
+            min(GROUP_THREADS // patch[run], shape[cross] // box[cross])
+        )
 
     elements = math.prod(box.values())
-    wanted = min(_THREAD_BYTES // max(sizes), _THREAD_ELEMENTS)
-    spread = max(wanted // elements, 1) if roles.is_light else 1
     if elements > 1:
         result = result._replace(buffer=written.buffer, strides=written.strides)
-    if elements > 1 or roles.has_loops:
-        axes = [axis for axis in box if box[axis] > 1]
-        op = op.with_formulas(lambda formula: formula.aligned(axes, widest))
-    inner = [run] if cross is None else [run, cross]
+    # Several steps of a loop then have their loads in flight, and dense ones are joined.
+    unroll = _UNROLLED_STEPS if roles.is_cheap else _UNROLLED_HEAVY_STEPS
+    wide_axes = [axis for axis in box if box[axis] > 1]
+    op = op.with_formulas(lambda formula: formula.unrolled(unroll).aligned(wide_axes, widest))
+    wanted = min(_THREAD_BYTES // size, _THREAD_ELEMENTS) if roles.is_light else 1
     order = [*inner, *(axis for axis in reversed(range(len(shape))) if axis not in inner)]
-    threads = boxes(shape, order, box, inner, patch, spread)
+    threads = boxes(shape, order, box, inner, patch, spread=max(wanted // elements, 1))
     return threads.launch(_map, op._replace(result=result._replace(shape=())), bands)
+
+
+def _most_elements(op: Map, roles: Roles) -> int:
+    """That a thread should take along the run."""
+    needs_threads = roles.has_loops and math.prod(op.result.shape) < _MOST_PACK * _BUSY_THREADS
+    if needs_threads or roles.has_samplers:
+        return 1
+    if any(isinstance(step, Coordinate) and step.strides[roles.run] for step in op.value.steps):
+        return _CHOSEN_PACK * max(4 // op.result.dtype.size, 1)
+    return _THREAD_ELEMENTS if roles.is_light else _MOST_PACK
 
 
 def _map(kernel: Kernel, threads: Boxes, op: Map, bands: Bands | None) -> None:

@@ -13,7 +13,6 @@ from gridwarp.schedules.tiles import ceil_div, is_channel_last, position_axes
 _MOST_LOADS = 128  # A thread. More would cost registers, and time to compile.
 _FEW_LOADS = 32  # Up to this, a thread takes a second point.
 _WHOLE_PIXEL = 8  # Channels that one thread takes together, where they cannot be read as packs.
-_SUMMED_PACKS = 2  # That a thread takes where it has several points to locate.
 
 
 def sample(op: Sample, traits: Traits) -> Launch:
@@ -58,8 +57,6 @@ def _across_channels(layer: Layer) -> tuple[Layer, Boxes]:
     columns, *others = position_axes(layer.result)
     unpacked = min(shape[1] if shape[1] <= _WHOLE_PIXEL else 3, max(_MOST_LOADS // layer.taps, 1))
     box = {1: pack if pack > 1 else unpacked}
-    if len(layer.samplers) > 1 and pack > 1 and shape[1] % (_SUMMED_PACKS * pack) == 0:
-        box[1] *= _SUMMED_PACKS
     aligned = [1] if pack > 1 else []
     if not is_channel_last(layer.result) and len(layer.samplers) == 1:
         # A pair of points a thread lets a warp fill whole sectors of each plane.

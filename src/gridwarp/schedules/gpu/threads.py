@@ -12,6 +12,7 @@ from gridwarp.ir.radix import Radix, radix
 from gridwarp.schedules.tiles import ceil_div
 
 GROUP_THREADS = 128
+_SPREAD_STEPS = 16
 
 
 class Spread(NamedTuple):
@@ -80,7 +81,9 @@ def boxes(
     counts = {axis: ceil_div(shape[axis], sizes[axis] * patch.get(axis, 1)) for axis in order}
     apart = None
     if spread > 1:
-        longest = max(reversed(order), key=lambda a: 0 if type(shape[a]) is Fixed else counts[a])
+        # The slowest axis that is long enough for few boxes to be wasted.
+        free = [axis for axis in reversed(order) if not isinstance(shape[axis], Fixed)]
+        longest = max(free, key=lambda axis: min(counts[axis], _SPREAD_STEPS * spread))
         counts[longest] = ceil_div(counts[longest], spread)
         step = sizes[longest] * patch.get(longest, 1)
         apart = Spread(Fixed(longest), Fixed(spread), Multiple(counts[longest] * step, step))
