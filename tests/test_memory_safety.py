@@ -15,7 +15,8 @@ from conftest import LAYOUTS, pairwise, random_array
 from numpy.testing import assert_array_equal
 
 import gridwarp as gw
-from gridwarp.api import dispatch
+from gridwarp.api import dispatch, prepare
+from gridwarp.api.arrays.numpy_kind import NumpyKind
 from gridwarp.backends import cpu_device
 from gridwarp.backends.cpu import device, render
 from gridwarp.backends.cpu.device import CpuDevice
@@ -101,6 +102,48 @@ def test_cpu_resizing(check, rng, mode, sizes, dtype, layout, channels):
 def test_cpu_repacked_source(check, rng):
     x, grid = random_array(rng, (2, 11, 7, 13)), random_array(rng, (2, 1, 1001, 2))
     check(lambda x, grid, out: gw.grid_sample(x, grid, out=out), x, grid)
+
+
+FUSED = {
+    "transpose": lambda x, y: gw.permute_dims(x, (0, 2, 3, 1)),
+    "flip": lambda x, y: gw.flip(x, (2, 3)) * y,
+    "reshape": lambda x, y: gw.permute_dims(x.reshape(2, x.shape[3], -1), (0, 2, 1)),
+    "stack": lambda x, y: gw.stack([x, y, x], axis=-1),
+    "concat": lambda x, y: gw.concat([x[..., 1:], y, x[..., ::-2]], axis=3),
+    "pad": lambda x, y: gw.pad(x, ((0, 0), (0, 0), (1, 2), (3, 2)), "symmetric"),
+    "padded source": lambda x, y: gw.resize(gw.pad(x, 1) * y[0, 0, 0, 0], (7, 37)),
+    "argmax": lambda x, y: gw.argmax(gw.resize(x, scale=3), axis=1),
+    "sum": lambda x, y: gw.sum(x * y, axis=(2, 3)),
+    "flow": lambda x, y: y + gw.warp(x, flow=gw.concat([y[:, :1], x[:, :1]], 1) * 40),
+}
+
+
+@pairwise(name=FUSED, dtype=DTYPES, channels=(1, 3, 17))
+def test_cpu_fused_kernels(check, monkeypatch, rng, name, dtype, channels):
+    """A fused function takes no `out`, so its results are put against a guard page for it."""
+    side = "end" if channels > 1 else "start"
+
+    def allocator(self, info):
+        def allocate(addresses):
+            memory = guarded(np.zeros(info.byte_range[1], np.uint8), side)
+            addresses.append(memory.ctypes.data)
+            strides = [stride * info.dtype.size for stride in info.strides]
+            return np.ndarray(info.shape, info.dtype.name, memory, 0, strides)
+
+        return allocate
+
+    def call(x, y, out):
+        if out is None:
+            return fused(x, y)
+        with monkeypatch.context() as patch:
+            patch.setattr(NumpyKind, "allocator", allocator)
+            patch.setattr(prepare, "alignment_for", lambda elements: 1)
+            out[...] = fused(x, y)
+        return out
+
+    fused = gw.fuse(FUSED[name])
+    for size in ((2, 3), (5, 17), (19, 67)):
+        check(call, *(random_array(rng, (2, channels, *size), dtype) for _ in range(2)))
 
 
 @pytest.mark.parametrize("side", ["start", "end"])

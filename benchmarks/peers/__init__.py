@@ -16,9 +16,10 @@ def peers(case: Case, threads: int, compiled: bool = False) -> Iterator[tuple[st
     yield from pytorch.peers(case, threads)
     if compiled:
         yield "torch.compile", pytorch.compiled(case)
-    if case.device == "cpu" and not isinstance(case.job, Chain):
+    if case.device == "cpu":
         # A GPU machine need not have these two.
         from benchmarks.peers import onnx_runtime, opencv
 
         yield from onnx_runtime.peers(case, threads)
-        yield from opencv.peers(case, threads)
+        if not isinstance(case.job, Chain):
+            yield from opencv.peers(case, threads)

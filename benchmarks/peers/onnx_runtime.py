@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from onnx import NodeProto, helper
 
-from benchmarks import data
+from benchmarks import chains, data
 from benchmarks.jobs import AffineWarp, Case, FlowWarp, Job, Resize, Sample
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when the library loads
@@ -23,9 +23,19 @@ def peers(case: Case, threads: int) -> Iterator[tuple[str, Callable]]:
     # GridSample is planar only, and Resize has no area filter.
     if job.mode == "area" or (job.channel_last and not isinstance(job, Resize)):
         return
+    builders = {
+        Resize: resize,
+        Sample: sample,
+        AffineWarp: affine_warp,
+        FlowWarp: flow_warp,
+        chains.PixelShuffle: pixel_shuffle,
+        chains.ToChannelLast: to_channel_last,
+        chains.WideConcat: wide_concat,
+    }
+    if type(job) not in builders:
+        return
     x, *operands = (tensor.numpy() for tensor in case.inputs)
     feeds = {"x": np.moveaxis(x, 1, -1) if job.channel_last else x}
-    builders = {Resize: resize, Sample: sample, AffineWarp: affine_warp, FlowWarp: flow_warp}
     nodes, more_feeds = builders[type(job)](job, *operands)
     feeds |= more_feeds
     session = None
@@ -90,6 +100,20 @@ def flow_warp(job: FlowWarp, flow: np.ndarray) -> tuple[list[NodeProto], dict]:
         grid_sample(job),
     ]
     return nodes, {"flow": flow, "scale": scale.numpy(), "identity": identity.numpy()}
+
+
+def pixel_shuffle(job: Job) -> tuple[list[NodeProto], dict]:
+    return [helper.make_node("DepthToSpace", ["x"], ["y"], blocksize=2, mode="CRD")], {}
+
+
+def to_channel_last(job: Job) -> tuple[list[NodeProto], dict]:
+    return [helper.make_node("Transpose", ["x"], ["y"], perm=[0, 2, 3, 1])], {}
+
+
+def wide_concat(job: Job, *others: np.ndarray) -> tuple[list[NodeProto], dict]:
+    feeds = {f"x{i}": other for i, other in enumerate(others)}
+    concat = helper.make_node("Concat", ["x", *feeds], ["joined"], axis=3)
+    return [concat, helper.make_node("Relu", ["joined"], ["y"])], feeds
 
 
 def grid_sample(job: Job, **attributes) -> NodeProto:
