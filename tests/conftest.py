@@ -14,6 +14,7 @@ from dataclasses import dataclass
 import ml_dtypes  # noqa: F401  (registers bfloat16 with NumPy)
 import numpy as np
 import pytest
+from backends import BACKENDS, require
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -47,123 +48,9 @@ def pytest_configure(config):
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
 
 
-class Backend:
-    """Runs gridwarp's operators on the CPU, from NumPy arrays to NumPy arrays."""
-
-    name = "cpu"
-
-    def resize(self, x, size=None, **options):
-        return self.call("resize", x, size, **options)
-
-    def grid_sample(self, x, grid, **options):
-        return self.call("grid_sample", x, grid, **options)
-
-    def warp(self, x, **options):
-        return self.call("warp", x, **options)
-
-    def call(self, operator, *arguments, **options):
-        import gridwarp
-
-        return getattr(gridwarp, operator)(*arguments, **options)
-
-    def put(self, array):
-        """The array on this back end."""
-        return array
-
-    def get(self, result):
-        return result
-
-    def run(self, function, *arguments, **options):
-        """Call any function with its arrays, also those in lists, on this back end."""
-        result = function(*map(self.put_all, arguments), **options)
-        return [*map(self.get, result)] if isinstance(result, list | tuple) else self.get(result)
-
-    def plan(self, fused, *arguments):
-        return fused.plan(*map(self.put_all, arguments))
-
-    def put_all(self, value):
-        if isinstance(value, list):
-            return [self.put_all(item) for item in value]
-        return self.put(value) if isinstance(value, np.ndarray) else value
-
-
-class CudaBackend(Backend):
-    """Runs them on CUDA tensors with the same strides. Matrices and fills stay on the host."""
-
-    name = "cuda"
-
-    def put(self, array):
-        return to_cuda(array)
-
-    def get(self, result):
-        assert result.is_cuda
-        return from_cuda(result)
-
-    def call(self, operator, *arguments, **options):
-        moved = [name for name in ("flow", "coords", "out") if options.get(name) is not None]
-        arrays = [a for a in (*arguments, *map(options.get, moved)) if isinstance(a, np.ndarray)]
-        if any(stride < 0 for array in arrays for stride in array.strides):
-            # PyTorch has no negative strides.
-            return super().call(operator, *arguments, **options, device="cuda")
-
-        out = options.get("out")
-        arguments = [to_cuda(a) if isinstance(a, np.ndarray) else a for a in arguments]
-        options.update({name: to_cuda(options[name]) for name in moved})
-        result = super().call(operator, *arguments, **options)
-        assert result.is_cuda
-        if out is None:
-            return from_cuda(result)
-        assert result is options["out"]
-        # Copy the gaps between elements back too, so that a stray write shows.
-        span = _bytes_spanned(out)
-        storage = result.new_empty(0, dtype=_torch().uint8).set_(result.untyped_storage())
-        span[...] = storage[result.storage_offset() * out.itemsize :].cpu().numpy()
-        return out
-
-
-def _torch():
-    return pytest.importorskip("torch")
-
-
-def _bytes_spanned(array):
-    """The memory from the first element of `array` to its last."""
-    if array.size == 0:
-        return np.empty(0, np.uint8)
-    low, high = np.lib.array_utils.byte_bounds(array)
-    first = array[(*[slice(1)] * array.ndim, ...)].reshape(1).view(np.uint8)
-    return np.lib.stride_tricks.as_strided(first, (high - low,), (1,))
-
-
-def to_cuda(array):
-    """A CUDA tensor with the values, strides and 16-byte alignment of `array`."""
-    torch = _torch()
-    span = _bytes_spanned(array)
-    offset = array.ctypes.data % 16
-    storage = torch.empty(offset + len(span), dtype=torch.uint8, device="cuda")
-    storage[offset:] = torch.from_numpy(span if span.flags.writeable else span.copy())
-    strides = [stride // array.itemsize for stride in array.strides]
-    elements = storage.view(getattr(torch, array.dtype.name))
-    return elements.as_strided(array.shape, strides, offset // array.itemsize)
-
-
-def from_cuda(tensor):
-    torch = _torch()
-    if tensor.dtype == torch.bfloat16:
-        return tensor.view(torch.int16).cpu().numpy().view("bfloat16")
-    return tensor.cpu().numpy()
-
-
-@pytest.fixture(scope="session", params=["cpu", "cuda"])
+@pytest.fixture(scope="session", params=BACKENDS)
 def backend(request):
-    if request.param == "cpu":
-        return Backend()
-    import gridwarp
-
-    if "cuda:0" not in gridwarp.devices():
-        pytest.skip("no CUDA device")
-    if not _torch().cuda.is_available():
-        pytest.skip("PyTorch was built without CUDA")
-    return CudaBackend()
+    return require(request.param)
 
 
 @pytest.fixture

@@ -87,7 +87,7 @@ def test_new_sizes_of_a_known_class_compile_nothing(backend, operator):
         else:
             backend.warp(x, matrix=[[1, 0, batch], [0, 1, width]])
 
-    kernels = open_device("cpu" if backend.name == "cpu" else "cuda:0").kernels
+    kernels = open_device(backend.device).kernels
     for width in (300, 301, 302):  # Rows may be aligned to four elements, to one, or to two.
         run(2, 200, width)
     run(3, 400, 320)  # A large result may be written past the cache.

@@ -92,7 +92,7 @@ VALUE_ERRORS = {
         grid=torch.empty(1, device="meta")
     ),
     "grid must not need a gradient": sample(grid=torch.tensor(GRID, requires_grad=True)),
-    "device must be 'cpu', 'cuda' or 'cuda:N', got 'tpu'": resize(device="tpu"),
+    "device must be 'cpu', or 'cuda', 'opencl' or 'opengl' with": resize(device="tpu"),
     "n must be at least 1, got 0": lambda: gw.set_num_threads(0),
 }
 

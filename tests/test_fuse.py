@@ -103,7 +103,7 @@ def test_a_new_shape_or_number_compiles_nothing(backend, rng):
 
     fused = gw.fuse(function)
     backend.run(fused, *decoder_inputs(rng), 0.25)
-    kernels = open_device("cpu" if backend.name == "cpu" else "cuda:0").kernels
+    kernels = open_device(backend.device).kernels
     before = len(kernels)
     for shape, shift in (((1, 48, 80), 3.0), ((3, 56, 104), -1.5)):
         x, skip = decoder_inputs(rng, *shape)

@@ -90,6 +90,7 @@ class CompileOnly:
     """A device that compiles each bundle and runs none."""
 
     def __init__(self, traits, compile_bundle):
+        self.description = "a compiler"
         self.traits, self.compile_bundle, self.codes = traits, compile_bundle, []
 
     def prepare(self, bundle):

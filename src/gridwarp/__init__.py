@@ -1,5 +1,6 @@
-"""Fast `resize`, `grid_sample` and `warp`, fused with what surrounds them, for the CPU and CUDA."""
+"""Fast `resize`, `grid_sample` and `warp`, fused with what surrounds them, for CPUs and GPUs."""
 
+from gridwarp.api.array import Array, asarray
 from gridwarp.api.devices import devices, get_num_threads, set_num_threads, synchronize
 from gridwarp.api.elementwise import (
     abs,
@@ -94,11 +95,13 @@ from gridwarp.api.movement import (
 from gridwarp.api.plan import Plan
 from gridwarp.api.reductions import argmax, argmin, max, mean, min, softmax, sum
 from gridwarp.api.resize import resize
+from gridwarp.api.support import why_unsupported
 from gridwarp.api.warp import warp
 from gridwarp.errors import DeviceError
 from gridwarp.ops.conventions import Convention
 
 __all__ = [
+    "Array",
     "Convention",
     "DeviceError",
     "Plan",
@@ -107,6 +110,7 @@ __all__ = [
     "add",
     "argmax",
     "argmin",
+    "asarray",
     "asin",
     "astype",
     "atan",
@@ -200,5 +204,6 @@ __all__ = [
     "unstack",
     "warp",
     "where",
+    "why_unsupported",
     "zeros_like",
 ]

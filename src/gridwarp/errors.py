@@ -1,10 +1,23 @@
-"""The exception that gridwarp adds to Python's own, and the form of its messages."""
+"""The exceptions that gridwarp adds to Python's own, and the form of their messages."""
 
 from collections.abc import Collection
 
 
 class DeviceError(RuntimeError):
-    """A device is missing, full or failing."""
+    """A device is missing, full or failing, or cannot do what was asked."""
+
+
+class FullError(DeviceError):
+    """A device has no room for an allocation."""
+
+
+class UnsupportedError(DeviceError):
+    """A device cannot run a kernel."""
+
+    @classmethod
+    def check(cls, reason: str | None) -> None:
+        if reason is not None:
+            raise cls(reason)
 
 
 def check_choice(argument: str, value: object, choices: Collection[str]) -> str:

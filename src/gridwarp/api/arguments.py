@@ -11,6 +11,7 @@ from gridwarp.errors import check_choice
 from gridwarp.ir.dtypes import STORABLE, U8, U16, DType
 
 MATRIX_NAMES = ("matrix", "inverse")
+POINT_NAMES = ("grid", "flow", "coords", *MATRIX_NAMES)
 LONGEST_AXIS = 1 << 30
 MOST_ELEMENTS = 1 << 38
 

@@ -74,9 +74,15 @@ def find_prepared(key: Hashable, make: Callable[[], Prepared]) -> Prepared:
     return prepared
 
 
+def forget_prepared() -> None:
+    with compiling:
+        _prepared.clear()
+        _prepared.table_bytes = 0
+
+
 def hold_borrowed(arrays: Sequence[Any], prepared: Prepared) -> None:
     """Keep the arrays that came through DLPack alive until a GPU has finished with them."""
-    if prepared.device != "cpu":
+    if prepared.device.startswith("cuda"):
         borrowed = [array for array in arrays if type(array) is DLPackArray]
         if borrowed:
             cuda_device(prepared.device).hold_until_done(borrowed)
@@ -95,7 +101,7 @@ def _call_slowly(
 
     def make() -> Prepared:
         nodes = [input_node(array, i, function.name(i)) for i, array in enumerate(inputs)]
-        return Prepared(nodes, [function.build(nodes, options)], target, device)
+        return Prepared(nodes, [function.build(nodes, options)], nodes[0], target, device)
 
     prepared = find_prepared(tuple(key), make)
     result = prepared.run(addresses, target)

@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
-from gridwarp.api.arguments import check_size_limits
+from gridwarp.api.arguments import POINT_NAMES, check_size_limits
 from gridwarp.api.arrays import KINDS
 from gridwarp.api.arrays.kind import ArrayInfo, ArrayKind
+from gridwarp.api.forms import inherited
 from gridwarp.graph.node import Node, make
 from gridwarp.ir.storage import order_of
 
@@ -27,7 +28,8 @@ def input_node(array: Any, slot: int, name: str) -> Node:
     info = info._replace(alignment=min(info.alignment, _USEFUL_ALIGNMENT))
     check_size_limits(name, info.shape)
     order = order_of(info.strides)
-    return make("input", (), Input(slot, kind, info), info.shape, info.dtype, order, (name,))
+    attribute = Input(slot, kind, info)
+    return make("input", (), attribute, info.shape, info.dtype, order, (name,), info.form)
 
 
 class Function:
@@ -38,22 +40,24 @@ class Function:
 
     def __init__(self, names: Sequence[str], build: Callable[..., Node]) -> None:
         self._names = names
+        self.is_sampler = any(name in POINT_NAMES for name in names)
         self._build = build
 
     def name(self, place: int) -> str:
         return self._names[place] if self._names else f"arrays[{place}]"
 
     def build(self, inputs: Sequence[Node], options: tuple[Any, ...]) -> Node:
-        result = self._build({self.name(i): node for i, node in enumerate(inputs)}, *options)
+        named = {self.name(i): node for i, node in enumerate(inputs)}
+        result = self._build(named, *options)
         check_size_limits("the result", result.shape)
-        return result
+        return inherited(result, named)
 
 
 def freeze(option: Any) -> Any:
     """An option as plain values that cannot change, so that it can be part of a key."""
     if hasattr(option, "tolist") and not isinstance(option, type):
         option = option.tolist()
-    if isinstance(option, list | tuple):
+    if isinstance(option, list | tuple | range):
         return tuple(map(freeze, option))
     if isinstance(option, float) and math.isnan(option):
         return math.nan  # One object, which a key finds by identity.

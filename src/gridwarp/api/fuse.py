@@ -2,17 +2,44 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, Protocol, cast
+from typing import Any
 
+from gridwarp.api.arguments import parse_flag
 from gridwarp.api.plan import Plan
 from gridwarp.api.recording import Recorder
 
 
-class Fused(Protocol):
-    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+class Fused:
+    """A fused function. As a method, it and its plans are bound to their object."""
 
-    def plan(self, *args: Any, **kwargs: Any) -> Plan:
-        """Compile for arguments like these, and compute nothing."""
+    __qualname__: str
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, function)
+        self._recorder = Recorder(function)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        recording = self._recorder.record(args, kwargs)
+        return recording.run(recording.prepare()) if recording.outputs else recording.returned
+
+    def plan(self, *args: Any, tune: bool = False, **kwargs: Any) -> Plan:
+        """Compile for arguments like these.
+
+        With `tune`, a GPU also times other ways to run each kernel on these arguments. The best is
+        stored, and serves every later call of these sizes on the same device and driver.
+        """
+        return Plan(self._recorder, args, kwargs, bool(parse_flag("tune", tune)))
+
+    def __get__(self, instance: object, owner: type | None = None) -> "Fused":
+        if instance is None:
+            return self
+        bound = object.__new__(Fused)
+        vars(bound).update(vars(self), _recorder=self._recorder.bound_to(instance))
+        bound.__wrapped__ = bound._recorder.function  # type: ignore[attr-defined]
+        return bound
+
+    def __reduce__(self) -> str:
+        return self.__qualname__
 
 
 def fuse(function: Callable[..., Any]) -> Fused:
@@ -24,17 +51,4 @@ def fuse(function: Callable[..., Any]) -> Fused:
     """
     if not callable(function):
         raise TypeError(f"function must be callable, got {function!r}")
-    recorder = Recorder(function)
-
-    @functools.wraps(function)
-    def fused(*args: Any, **kwargs: Any) -> Any:
-        recording = recorder.record(args, kwargs)
-        return recording.run(recording.prepare()) if recording.outputs else recording.returned
-
-    def plan(*args: Any, tune: bool = False, **kwargs: Any) -> Plan:
-        if tune:
-            raise ValueError("tune must be False, since schedules are chosen by rule, got True")
-        return Plan(recorder, args, kwargs)
-
-    fused.plan = plan  # type: ignore[attr-defined]
-    return cast(Fused, fused)
+    return Fused(function)

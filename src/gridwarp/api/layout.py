@@ -43,6 +43,11 @@ class Layout(NamedTuple):
         return view(array, identity(array.shape), array.shape, order)
 
 
+def layout_of(x: Node, layout: object) -> Layout:
+    """The layout that was given, or else that of a `gw.Array`, or else the default."""
+    return parse_layout(x.form.layout if layout is None and x.form else layout, x.shape)
+
+
 def parse_layout(layout: object, shape: Sequence[int]) -> Layout:
     rank = len(shape)
     if not 1 <= rank <= 5:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gridwarp.api.arrays import is_array
 from gridwarp.api.dispatch import call
 from gridwarp.api.function import Function
 from gridwarp.api.tracing import Placeholder
@@ -23,13 +24,14 @@ def output_to_input(name: str, matrix: Any) -> Any:
         if node.op == "input" and node.attribute.info.device == "cpu":
             # Its values are at hand, so it is checked now, and may follow the rest to a GPU.
             array = output_to_input(name, trace.originals[node.attribute.slot])
-            return trace.placeholder(trace.capture(array, name), trace)
+            node = trace.capture(array, name)
+            return trace.placeholder(node, trace, node)
     array = _as_array(name, matrix)
     return _invert(array) if name == "matrix" else array
 
 
 def _as_array(name: str, matrix: Any) -> Any:
-    if hasattr(matrix, "__dlpack__"):
+    if is_array(matrix):
         return matrix
     try:
         return np.array(matrix, np.float64)
@@ -57,9 +59,15 @@ def _invert(matrix: Any) -> Any:
     inverse = call(_INVERT, (), (matrix,))
     if isinstance(inverse, np.ndarray):
         _refuse_singular(matrix, inverse)
-    elif not isinstance(inverse, Placeholder) and inverse.__dlpack_device__()[0] == _ON_HOST:
+    elif _is_on_host(inverse):
         _refuse_singular(matrix, np.from_dlpack(inverse))
     return inverse
+
+
+def _is_on_host(array: Any) -> bool:
+    if isinstance(array, Placeholder) or not hasattr(array, "__dlpack_device__"):
+        return False
+    return bool(array.__dlpack_device__()[0] == _ON_HOST)
 
 
 def _refuse_singular(matrix: Any, inverse: NDArray[Any]) -> None:

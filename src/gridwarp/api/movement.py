@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from gridwarp.api import forms
 from gridwarp.api.arguments import parse_axes, parse_axis, parse_integers
 from gridwarp.api.dispatch import call
 from gridwarp.api.elementwise import is_number, read, spell
 from gridwarp.api.function import Function, freeze
 from gridwarp.errors import check_choice
 from gridwarp.graph import arithmetic, movement
-from gridwarp.graph.node import Node
+from gridwarp.graph.node import Node, with_form
 
 Axes = int | Sequence[int]
 
@@ -145,7 +146,7 @@ def _plain_index(entry: Any) -> Any:
 
 
 def _build_index(arrays: dict[str, Node], *key: Any) -> Node:
-    x = arrays["x"]
+    x = whole = arrays["x"]
     spare = x.rank - sum(entry is not None and entry is not ... for entry in key)
     if spare < 0 or key.count(...) > 1:
         raise IndexError(
@@ -170,7 +171,8 @@ def _build_index(arrays: dict[str, Node], *key: Any) -> Node:
             raise IndexError(
                 f"an index must lie in axis {axis}, of length {len(places)}, got {entry}"
             )
-    return movement.arranged(x, axes)
+    result = movement.arranged(x, axes)
+    return result if axes == [*range(x.rank)] else with_form(result, forms.unnamed(whole, result))
 
 
 def _build_reshape(arrays: dict[str, Node], given: Any) -> Node:
@@ -189,9 +191,9 @@ def _build_reshape(arrays: dict[str, Node], given: Any) -> Node:
 def _build_permute(arrays: dict[str, Node], given: Any) -> Node:
     x = arrays["x"]
     axes = parse_axes("axes", given, x.shape)
-    if len(axes) != x.rank:
+    if given is None or len(axes) != x.rank:
         raise ValueError(f"axes must name each axis of x, of shape {x.shape}, got {given}")
-    return movement.permute(x, axes)
+    return _permute(x, axes)
 
 
 def _build_moveaxis(arrays: dict[str, Node], source: Any, destination: Any) -> Node:
@@ -203,7 +205,11 @@ def _build_moveaxis(arrays: dict[str, Node], source: Any, destination: Any) -> N
     if len(old) != len(new):
         raise ValueError(f"destination must be as long as source, {source}, got {destination}")
     moved, rest = dict(zip(new, old, strict=True)), (a for a in range(x.rank) if a not in old)
-    return movement.permute(x, [moved[a] if a in moved else next(rest) for a in range(x.rank)])
+    return _permute(x, [moved[a] if a in moved else next(rest) for a in range(x.rank)])
+
+
+def _permute(x: Node, axes: Sequence[int]) -> Node:
+    return with_form(movement.permute(x, axes), forms.permuted(x.form, axes))
 
 
 def _build_expand(arrays: dict[str, Node], axis: Any) -> Node:

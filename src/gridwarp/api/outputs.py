@@ -6,6 +6,8 @@ from gridwarp.api.arrays.kind import ArrayInfo
 from gridwarp.api.arrays.views import address_view, may_overlap, may_overlap_itself
 from gridwarp.graph.node import Node
 
+_ANYWHERE = 1 << 60  # Only the distance between two arrays matters, and some have no pointers.
+
 
 def check_out(out: ArrayInfo, result: Node) -> None:
     if out.shape != result.shape:
@@ -32,7 +34,7 @@ def overlap_check(names: Sequence[str], infos: Sequence[ArrayInfo]) -> Callable[
         for slot, info, low, high in neighbours:
             distance = addresses[slot] - addresses[-1]
             if distance + low < out_high and out_low < distance + high:
-                views = address_view(info, addresses[slot]), address_view(out, addresses[-1])
+                views = address_view(info, _ANYWHERE + distance), address_view(out, _ANYWHERE)
                 if may_overlap(*views):
                     raise ValueError(
                         f"out must not overlap an input, got memory that {names[slot]} shares"

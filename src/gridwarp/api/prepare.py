@@ -5,18 +5,19 @@ from typing import Any, TypeAlias
 
 from gridwarp.api.arguments import MATRIX_NAMES
 from gridwarp.api.arrays import KINDS
-from gridwarp.api.arrays.dlpack_kind import DLPackArray
 from gridwarp.api.arrays.kind import ArrayInfo
+from gridwarp.api.forms import new_array
 from gridwarp.api.outputs import check_out, overlap_check
-from gridwarp.api.transfer import Transfer
-from gridwarp.backends import canonical_name, cuda_device, open_device
+from gridwarp.api.transfer import Transfer, read_as_float32
+from gridwarp.backends import canonical_name, cuda_device, open_device, tunings
 from gridwarp.backends.device import Runner
-from gridwarp.graph.memory import alignment_for
+from gridwarp.errors import UnsupportedError
 from gridwarp.graph.node import Node, make, topological
-from gridwarp.graph.program import build_program
+from gridwarp.graph.program import Stage, build_program
+from gridwarp.ir.bundle import Bundle
 from gridwarp.ir.dtypes import U8
 from gridwarp.ir.launch import CACHE_LINE
-from gridwarp.ir.storage import Strided, dense_strides, strided
+from gridwarp.ir.storage import Strided, strided
 
 # Takes the addresses of the inputs and of `out`, and `out` itself or None.
 # Returns the result, or a list of them if there are several.
@@ -27,33 +28,36 @@ class Prepared:
     """A compiled call, which serves all arrays that `inspect` alike. Nothing in it changes."""
 
     def __init__(
-        self, inputs: Sequence[Node], outputs: Sequence[Node], out: Any, device: object
+        self, inputs: Sequence[Node], outputs: Sequence[Node], model: Node, out: Any, device: object
     ) -> None:
-        used = {node for node in topological(outputs) if node.op == "input"}
-        live = [node for node in inputs if node in used] or inputs[:1]
-        model = next((node for node in live if node.labels[0] not in MATRIX_NAMES), live[0])
-        self.model: int = model.attribute.slot  # The input whose kind the results have.
+        """New results are of the kind of the input `model`, and on its device."""
+        nodes = topological(outputs)
+        live = [*dict.fromkeys([model, *(node for node in nodes if node.op == "input")])]
+        self.model: int = model.attribute.slot
         self.outputs = outputs = _distinct(outputs)
-        named = [(node.labels[0], node.attribute.info) for node in (model, *live)]
+        named = [(node.labels[0], node.attribute.info) for node in live]
 
         self._names = [node.labels[0] for node in inputs]
-        self._infos: list[ArrayInfo] = [node.attribute.info for node in inputs]
+        #: Of the inputs, and then of the results.
+        self.infos: list[ArrayInfo] = [node.attribute.info for node in inputs]
         self._writes_out = out is not None
         if out is None:
             self._result_kind = model.attribute.kind
-            self._infos += (_new_array(node, model.attribute.info.device) for node in outputs)
+            self.infos += (_new_array(node, model) for node in outputs)
         else:
             self._result_kind = KINDS[type(out)]
-            self._infos.append(self._result_kind.describe(out, "out"))
-            check_out(self._infos[-1], outputs[0])
-            named.append(("out", self._infos[-1]))
+            self.infos.append(self._result_kind.describe(out, "out"))
+            check_out(self.infos[-1], outputs[0])
+            named.append(("out", self.infos[-1]))
         self.device = _choose_device(named, device)
+        self._backend = open_device(self.device)
 
-        kinds = {node.attribute.slot: node.attribute.kind for node in (model, *live)}
-        kinds.update(dict.fromkeys(range(len(inputs), len(self._infos)), self._result_kind))
-        resident = [kind for slot, kind in kinds.items() if self._infos[slot].device == self.device]
-        self._kinds = list({type(kind): kind for kind in resident}.values()) or [KINDS[DLPackArray]]
-        self._transfer = Transfer(self._infos, kinds, len(inputs), self.device)
+        kinds = {node.attribute.slot: node.attribute.kind for node in live}
+        kinds.update(dict.fromkeys(range(len(inputs), len(self.infos)), self._result_kind))
+        resident = [kind for slot, kind in kinds.items() if self.infos[slot].device == self.device]
+        self._kinds = list({type(kind): kind for kind in resident}.values())
+        narrowed = () if self.device == "cpu" else read_as_float32(nodes, outputs)
+        self._transfer = Transfer(self.infos, kinds, len(inputs), narrowed, self.device)
 
         slots = {node: node.attribute.slot for node in live}
         slots.update({node: slot for slot, node in enumerate(outputs, len(inputs))})
@@ -61,25 +65,24 @@ class Prepared:
             node: _tensor(slot, self._transfer.infos[slot], slot >= len(inputs))
             for node, slot in slots.items()
         }
-        backend = open_device(self.device)
-        fresh = () if self._writes_out else outputs
-        self.program = build_program(outputs, tensors, len(self._infos), fresh, backend.traits)
-        self.runners = [backend.prepare(stage.bundle) for stage in self.program.stages]
-        parts = (part for stage in self.program.stages for part in stage.bundle.parts)
+        fresh = [x for x in outputs if not self._writes_out and tensors[x].buffer.image is None]
+        self.program = build_program(outputs, tensors, len(self.infos), fresh, self._backend.traits)
+        self.bundles = [self._tuned(stage) for stage in self.program.stages]
+        self.runners = [*map(self._compile, self.program.stages, self.bundles)]
+        parts = (part for bundle in self.bundles for part in bundle.parts)
         self.table_bytes = sum(table.nbytes for part in parts for table in part.constants)
         self.run = self.run_with(self.runners)
 
     def run_with(self, runners: Sequence[Runner]) -> Run:
         """The whole call, around these runners for its stages."""
         launch = self._transfer.around(self._in_turn(runners))
-        first, *others = self._kinds
-        stream = int if self.device == "cpu" else first.stream_getter(self.device)
-        if others and self.device != "cpu":
-            getters = [kind.stream_getter(self.device) for kind in others]
-            launch = _between_streams(launch, getters, self.device)
+        kinds = self._kinds if self.device.startswith("cuda") else []
+        stream, *others = [kind.stream_getter(self.device) for kind in kinds] or [int]
+        if others:
+            launch = _between_streams(launch, others, self.device)
 
         if self._writes_out:
-            check_overlap = overlap_check(self._names, self._infos)
+            check_overlap = overlap_check(self._names, self.infos)
             before_write = self._result_kind.before_write
 
             def run_into_out(addresses: list[int], out: Any) -> Any:
@@ -90,7 +93,7 @@ class Prepared:
 
             return run_into_out
 
-        allocators = [self._result_kind.allocator(info) for info in self._infos[len(self._names) :]]
+        allocators = [self._result_kind.allocator(info) for info in self.infos[len(self._names) :]]
         allocate = allocators[0]
         if len(allocators) > 1:
 
@@ -104,12 +107,34 @@ class Prepared:
 
         return run_into_new
 
+    def _tuned(self, stage: Stage) -> Bundle:
+        tuning = None
+        if self._backend.traits.is_gpu and tunings.has_any():
+            tuning = tunings.load(self._backend.description, stage.bundle)
+        return stage.bundle if tuning is None else self.program.rescheduled(stage, tuning)
+
+    def _compile(self, stage: Stage, bundle: Bundle) -> Runner:
+        try:
+            return self._backend.prepare(bundle)
+        except UnsupportedError as error:
+            names = dict.fromkeys(label for node in stage.operators for label in node.labels)
+            raise UnsupportedError(
+                f"{self.device} cannot run {', '.join(names) or 'a copy'} on these arrays, since "
+                f"{error}: use another device, type or size"
+            ) from None
+
     def _in_turn(self, runners: Sequence[Runner]) -> Runner:
         size = self.program.arena_bytes
         if len(runners) == 1 and not size:
             return runners[0]
         # Each call has its own arena, so threads, streams and captured graphs never share one.
-        allocate = self._kinds[0].allocator(ArrayInfo((size,), (1,), U8, self.device, CACHE_LINE))
+        if self._kinds:
+            info = ArrayInfo((size,), (1,), U8, self.device, CACHE_LINE)
+            allocate = self._kinds[0].allocator(info)
+        else:
+
+            def allocate(addresses: list[int]) -> Any:
+                addresses.append(self._backend.allocate(size))
 
         def run_all(addresses: list[int], stream: int) -> None:
             arena = allocate(addresses) if size else None
@@ -125,19 +150,28 @@ def _distinct(outputs: Sequence[Node]) -> list[Node]:
     distinct: dict[Node, None] = {}
     for place, node in enumerate(outputs):
         if node.op == "input" or node in distinct:
-            node = make("copy", [node], place, node.shape, node.dtype, node.order, ("copy",))
+            fields = (node.shape, node.dtype, node.order, ("copy",), node.form)
+            node = make("copy", [node], place, *fields)
         distinct[node] = None
     return list(distinct)
 
 
-def _new_array(node: Node, device: str) -> ArrayInfo:
-    strides = dense_strides(node.shape, node.order)
-    return ArrayInfo(node.shape, strides, node.dtype, device, alignment_for(node.size))
+def _new_array(node: Node, model: Node) -> ArrayInfo:
+    form = node.form if model.attribute.kind.keeps_forms else None
+    return new_array(node.shape, node.dtype, node.order, form, model.attribute.info.device)
 
 
 def _tensor(slot: int, info: ArrayInfo, writable: bool) -> Strided:
-    shape, strides, dtype, _, alignment = info
-    return strided(slot, dtype, shape, strides, alignment=alignment, writable=writable)
+    return strided(
+        slot,
+        info.dtype,
+        info.shape,
+        info.strides,
+        alignment=info.alignment,
+        writable=writable,
+        displacement=info.offset,
+        image=info.image,
+    )
 
 
 def _between_streams(launch: Runner, getters: Sequence[Callable[[], int]], device: str) -> Runner:
@@ -158,7 +192,7 @@ def _between_streams(launch: Runner, getters: Sequence[Callable[[], int]], devic
 def _choose_device(arrays: Sequence[tuple[str, ArrayInfo]], requested: object) -> str:
     """Host arrays go to a device that was asked for. Host matrices go wherever the rest is."""
     first_name, first = arrays[0]
-    if requested is None or (str(requested) == "cuda" and first.device != "cpu"):
+    if requested is None or first.device.startswith(f"{requested}:"):
         target = first.device
     else:
         target = canonical_name(requested)

@@ -4,20 +4,20 @@ import statistics
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from gridwarp.api.array import Array
 from gridwarp.api.arrays import KINDS
-from gridwarp.api.arrays.dlpack_kind import DLPackArray
 from gridwarp.api.arrays.kind import ArrayInfo
 from gridwarp.api.function import input_node
 from gridwarp.api.prepare import Prepared, Run
 from gridwarp.api.text import amount
 from gridwarp.backends import open_device
-from gridwarp.backends.device import Runner
+from gridwarp.backends.device import Device, Runner
 from gridwarp.graph.arithmetic import constant
 from gridwarp.ir.dtypes import F32
 from gridwarp.ir.launch import CACHE_LINE
 
 _RUNS = 7
-_COPIED_ELEMENTS = 1 << 26  # Far more than a cache holds.
+_COPIED_BYTES = 1 << 28  # Far more than a cache holds.
 _LEAST_SECONDS = 1e-9
 
 
@@ -59,38 +59,31 @@ def profile(
     GPU busy while the first kernels are queued.
     """
     device = open_device(prepared.device)
-    copy = _large_copy(prepared.device)
-    stamps: list[tuple[Any, Any]] = []
+    size = min(_COPIED_BYTES, device.abilities.largest_buffer)
+    copy = _large_copy(device, size // F32.size)
+    waits: list[Callable[[], float]] = []
 
     def timed(runner: Runner) -> Runner:
-        def run(addresses: list[int], stream: int) -> None:
-            start = device.timestamp(stream)
-            runner(addresses, stream)
-            stamps.append((start, device.timestamp(stream)))
-
-        return run
+        return lambda addresses, stream: waits.append(device.timed(runner, addresses, stream))
 
     # The first copy is not timed, since the device may be idle until it is launched.
     run = prepared.run_with([copy, *map(timed, (copy, *prepared.runners))])
     for _ in range(_RUNS):
         call(run)
-    times = [max(device.seconds_between(*pair), _LEAST_SECONDS) for pair in stamps]
+    times = [max(wait(), _LEAST_SECONDS) for wait in waits]
     count = len(kernels) + 1
     copy_seconds, *medians = (statistics.median(times[i::count]) for i in range(count))
-    bandwidth = 2 * _COPIED_ELEMENTS * F32.size / copy_seconds
+    bandwidth = 2 * size / copy_seconds
     pairs = zip(kernels, medians, strict=True)
     return Profile(KernelTime(name, t, moved, moved / t / bandwidth) for (name, moved), t in pairs)
 
 
-def _large_copy(device: str) -> Runner:
-    allocate = KINDS[DLPackArray].allocator(
-        ArrayInfo((_COPIED_ELEMENTS,), (1,), F32, device, CACHE_LINE)
-    )
+def _large_copy(device: Device[Any], elements: int) -> Runner:
+    allocate = KINDS[Array].allocator(ArrayInfo((elements,), (1,), F32, device.name, CACHE_LINE))
     own: list[int] = []
-    arrays = [allocate(own), allocate(own)]
-    source = input_node(arrays[0], 0, "source")
-    (fill,) = Prepared([source], [constant(1, F32, source.shape)], None, None).runners
-    (copy,) = Prepared([source], [source], None, None).runners
+    source, _ = input_node(allocate(own), 0, "source"), allocate(own)
+    (fill,) = Prepared([source], [constant(1, F32, source.shape)], source, None, None).runners
+    (copy,) = Prepared([source], [source], source, None, None).runners
     fill([own[0], own[0]], 0)  # Memory that has never been written would be read from one page.
-    open_device(device).synchronize()
-    return lambda addresses, stream, _held=arrays: copy(own, stream)  # type: ignore[misc]
+    device.synchronize()
+    return lambda addresses, stream: copy(own, stream)

@@ -3,37 +3,49 @@
 import copy
 import inspect
 from collections.abc import Callable, Hashable
+from dataclasses import fields, is_dataclass
+from types import MethodType
 from typing import Any
 
-from gridwarp.api.arrays import KINDS
+from gridwarp.api.arrays import is_array
 from gridwarp.api.arrays.dlpack_kind import DLPackArray, hand_over
 from gridwarp.api.dispatch import find_prepared, hold_borrowed
 from gridwarp.api.prepare import Prepared, Run
 from gridwarp.api.traced import Traced
-from gridwarp.api.tracing import Trace
-from gridwarp.graph.node import Node
+from gridwarp.api.tracing import NestedError, Trace
 
 _PLAIN = {type(None), bool, int, float, str}
 
 
 class Recording:
-    def __init__(self, trace: Trace, arguments: int, returned: Any, outputs: list[Node]) -> None:
+    def __init__(
+        self,
+        trace: Trace,
+        arguments: int,
+        returned: Any,
+        results: list[Traced],
+        *,
+        is_nested: bool = False,
+    ) -> None:
         self.trace = trace
         self.arguments = trace.inputs[:arguments]  # The other inputs were captured.
         self.returned = returned
-        self.outputs = outputs
+        self.results = results
+        self.outputs = [result.node for result in results]
+        self.is_nested = is_nested
 
     @property
     def key(self) -> Hashable:
         """Equal for recordings that one `Prepared` serves."""
         trace = self.trace
-        return (len(trace.inputs), trace.inputs[0], trace.device, *self.outputs)
+        return (len(trace.inputs), self.results[0].model, trace.device, *self.outputs)
 
     def prepare(self) -> Prepared:
+        return find_prepared(self.key, self._make)
+
+    def _make(self) -> Prepared:
         trace = self.trace
-        return find_prepared(
-            self.key, lambda: Prepared(trace.inputs, self.outputs, None, trace.device)
-        )
+        return Prepared(trace.inputs, self.outputs, self.results[0].model, None, trace.device)
 
     def run(self, prepared: Prepared, run: Run | None = None) -> Any:
         trace = self.trace
@@ -49,7 +61,7 @@ class Recording:
             result, model = next(remaining), trace.originals[prepared.model]
             return hand_over(result, model) if type(result) is DLPackArray else result
 
-        return _replace(self.returned, fill, "")
+        return _replace(self.returned, fill, "", in_fields=True)
 
 
 class Recorder:
@@ -60,39 +72,53 @@ class Recorder:
             inspect.getargs(function.__code__).args if inspect.isfunction(function) else []
         )
 
+    def bound_to(self, instance: object) -> "Recorder":
+        bound = object.__new__(Recorder)
+        bound.function, bound.name = MethodType(self.function, instance), self.name
+        bound._names = self._names[1:]
+        return bound
+
     def record(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Recording:
         """Inside another fused function, this one joins its graph and has no outputs of its own."""
         trace = Trace(Traced)
         try:
-            traced_args, traced_kwargs = self._admit(trace, args, kwargs)
-        except _NestedError as nested:
-            traced_args, traced_kwargs = self._admit(nested.trace, args, kwargs)
-            return Recording(trace, 0, self.function(*traced_args, **traced_kwargs), [])
+            return self._record_alone(trace, args, kwargs)
+        except NestedError as nested:
+            if trace not in nested.traces:
+                raise
+            (outer,) = (other for other in nested.traces if other is not trace)
+        finally:
+            trace.is_open = False
+        traced_args, traced_kwargs = self._admit(outer, args, kwargs)
+        return Recording(trace, 0, self.function(*traced_args, **traced_kwargs), [], is_nested=True)
+
+    def _record_alone(
+        self, trace: Trace, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Recording:
+        traced_args, traced_kwargs = self._admit(trace, args, kwargs)
         arguments = len(trace.inputs)
-        outputs: list[Node] = []
+        results: list[Traced] = []
 
         def collect(value: Any, name: str) -> Any:
             if type(value) is Traced:
-                outputs.append(trace.own(value, "a result"))
+                trace.own(value, "a result")
+                results.append(value)
             return value
 
-        try:
-            returned = self.function(*traced_args, **traced_kwargs)
-            _replace(returned, collect, "")
-        finally:
-            trace.is_open = False
-        return Recording(trace, arguments, returned, outputs)
+        returned = self.function(*traced_args, **traced_kwargs)
+        _replace(returned, collect, "", in_fields=True)
+        trace.check_captured()
+        return Recording(trace, arguments, returned, results)
 
     def _admit(
         self, trace: Trace, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[list[Any], dict[str, Any]]:
         def admit(value: Any, name: str) -> Any:
             if type(value) is Traced:
-                if value.trace is not trace and value.trace.is_open:
-                    raise _NestedError(value.trace)
-                return Traced(trace.own(value, name), trace)
-            if type(value) in KINDS or hasattr(type(value), "__dlpack__"):
-                return Traced(trace.admit(value, name), trace)
+                trace.own(value, name)
+            elif is_array(value):
+                node = trace.admit(value, name)
+                return Traced(node, trace, node)
             return value
 
         names = self._names
@@ -103,24 +129,33 @@ class Recorder:
         return traced, {name: _replace(value, admit, name) for name, value in kwargs.items()}
 
 
-class _NestedError(Exception):
-    def __init__(self, trace: Trace) -> None:
-        self.trace = trace
+def _replace(
+    value: Any, change: Callable[[Any, str], Any], name: str, *, in_fields: bool = False
+) -> Any:
+    """Apply `change` to the leaves of lists, tuples and dicts, and `in_fields` of dataclasses.
 
-
-def _replace(value: Any, change: Callable[[Any, str], Any], name: str) -> Any:
-    """Apply `change` to the leaves of lists, tuples and dicts. What does not change is kept."""
+    What does not change is kept.
+    """
     kind = type(value)
     if kind in _PLAIN:
         return value
-    if not isinstance(value, list | tuple | dict):
+    if isinstance(value, list | tuple | dict):
+        old = list(value.values()) if isinstance(value, dict) else value
+    elif in_fields and kind is not Traced and is_dataclass(kind):
+        old = [getattr(value, field.name) for field in fields(value)]
+    else:
         return change(value, name)
-    old = list(value.values()) if isinstance(value, dict) else value
-    new = [_replace(item, change, f"{name}[{i}]") for i, item in enumerate(old)]
+    new = [
+        _replace(item, change, f"{name}[{i}]", in_fields=in_fields) for i, item in enumerate(old)
+    ]
     if all(a is b for a, b in zip(old, new, strict=True)):
         return value
+    if isinstance(value, list | tuple):
+        return kind(*new) if hasattr(kind, "_fields") else kind(new)
+    changed = copy.copy(value)
     if isinstance(value, dict):
-        changed = copy.copy(value)
         changed.update(zip(value, new, strict=True))
-        return changed
-    return kind(*new) if hasattr(kind, "_fields") else kind(new)
+    else:
+        for field, item in zip(fields(value), new, strict=True):
+            object.__setattr__(changed, field.name, item)  # It may be frozen.
+    return changed

@@ -13,7 +13,7 @@ from gridwarp.api.arguments import (
 )
 from gridwarp.api.dispatch import call
 from gridwarp.api.function import Function
-from gridwarp.api.layout import parse_layout
+from gridwarp.api.layout import layout_of
 from gridwarp.errors import check_choice
 from gridwarp.graph import samplers
 from gridwarp.graph.node import Node
@@ -78,7 +78,7 @@ def _build(
     dtype: Any,
 ) -> Node:
     x = arrays["x"]
-    axes = parse_layout(layout, x.shape)
+    axes = layout_of(x, layout)
     batch, channels, lengths = axes.split(x.shape)
     convention = Convention.of(like)
     mode = parse_mode(mode, RESIZE_MODES, convention.resize_mode, x.dtype)

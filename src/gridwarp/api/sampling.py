@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gridwarp.api.arguments import check_sampled_shapes
-from gridwarp.api.layout import Layout, parse_layout
+from gridwarp.api.layout import Layout, layout_of
 from gridwarp.graph import samplers
 from gridwarp.graph.node import Node
 from gridwarp.graph.samplers import Sampling
@@ -19,7 +19,7 @@ _LONGEST_FLOAT32_AXIS = (1 << 24) - 8  # Up to here, float32 tells every tap fro
 
 
 def parse_sampled_layout(layout: object, x: Node) -> Layout:
-    axes = parse_layout(layout, x.shape)
+    axes = layout_of(x, layout)
     if len(axes.spatial) == 1:
         raise ValueError(
             f"x must have 2 or 3 spatial axes, got shape {x.shape} with layout {axes.text!r}"

@@ -1,12 +1,15 @@
 """The values that a fused function computes with."""
 
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NoReturn
 
-from gridwarp.api import elementwise, movement, reductions
+import numpy as np
+
+from gridwarp.api import elementwise
+from gridwarp.api.operators import Operators
 from gridwarp.api.tracing import Placeholder
 
+_COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 # The ufuncs that NumPy and CuPy call for `array <operator> traced`.
 _UFUNCS: dict[str, Callable[[Any, Any], Any]] = {
     "power": elementwise.pow,
@@ -17,15 +20,11 @@ _UFUNCS: dict[str, Callable[[Any, Any], Any]] = {
         name: getattr(elementwise, name)
         for name in (
             *("add", "subtract", "multiply", "divide", "floor_divide", "remainder"),
-            *("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"),
+            *_COMPARISONS,
             *("bitwise_and", "bitwise_or", "bitwise_xor"),
         )
     },
 }
-
-
-def _reflected(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    return lambda self, other: function(other, self)
 
 
 def _refuse_foreign(what: str) -> NoReturn:
@@ -35,7 +34,7 @@ def _refuse_foreign(what: str) -> NoReturn:
     )
 
 
-class Traced(Placeholder):
+class Traced(Placeholder, Operators):
     """An array inside a fused function. It has a shape and a type, but no elements yet."""
 
     __slots__ = ()
@@ -45,70 +44,12 @@ class Traced(Placeholder):
         return self.node.shape
 
     @property
-    def ndim(self) -> int:
-        return self.node.rank
-
-    @property
-    def size(self) -> int:
-        return self.node.size
-
-    @property
     def dtype(self) -> Any:
-        """As the library of the function's first array spells it."""
-        return self.trace.inputs[0].attribute.kind.native_dtype(self.node.dtype)
-
-    @property
-    def T(self) -> Any:
-        return movement.permute_dims(self, tuple(reversed(range(self.ndim))))
-
-    @property
-    def mT(self) -> Any:
-        return movement.moveaxis(self, -1, -2)
+        """As the library of the array that it comes from spells it."""
+        return self.model.attribute.kind.native_dtype(self.node.dtype)
 
     def __repr__(self) -> str:
         return f"<traced {self.node.dtype} array of shape {self.shape}>"
-
-    def __len__(self) -> int:
-        if not self.shape:
-            raise TypeError("a value with no axes has no length")
-        return self.shape[0]
-
-    def __iter__(self) -> Iterator[Any]:
-        return (self[i] for i in range(len(self)))
-
-    def reshape(self, *shape: Any) -> Any:
-        return movement.reshape(self, shape[0] if len(shape) == 1 else shape)
-
-    astype = elementwise.astype
-    clip = elementwise.clip
-    sum, mean = reductions.sum, reductions.mean
-    max, min = reductions.max, reductions.min
-    argmax, argmin = reductions.argmax, reductions.argmin
-
-    __getitem__ = movement.index
-    __neg__, __pos__ = elementwise.negative, elementwise.positive
-    __abs__, __invert__ = elementwise.abs, elementwise.bitwise_invert
-    __add__, __radd__ = elementwise.add, _reflected(elementwise.add)
-    __sub__, __rsub__ = elementwise.subtract, _reflected(elementwise.subtract)
-    __mul__, __rmul__ = elementwise.multiply, _reflected(elementwise.multiply)
-    __truediv__, __rtruediv__ = elementwise.divide, _reflected(elementwise.divide)
-    __floordiv__, __rfloordiv__ = elementwise.floor_divide, _reflected(elementwise.floor_divide)
-    __mod__, __rmod__ = elementwise.remainder, _reflected(elementwise.remainder)
-    __pow__, __rpow__ = elementwise.pow, _reflected(elementwise.pow)
-    __and__, __rand__ = elementwise.bitwise_and, _reflected(elementwise.bitwise_and)
-    __or__, __ror__ = elementwise.bitwise_or, _reflected(elementwise.bitwise_or)
-    __xor__, __rxor__ = elementwise.bitwise_xor, _reflected(elementwise.bitwise_xor)
-    __lshift__ = elementwise.bitwise_left_shift
-    __rlshift__ = _reflected(elementwise.bitwise_left_shift)
-    __rshift__ = elementwise.bitwise_right_shift
-    __rrshift__ = _reflected(elementwise.bitwise_right_shift)
-    __lt__, __le__ = elementwise.less, elementwise.less_equal
-    __gt__, __ge__ = elementwise.greater, elementwise.greater_equal
-    __eq__, __ne__ = elementwise.equal, elementwise.not_equal
-    __hash__ = None  # type: ignore[assignment]
-
-    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
-        return sys.modules["gridwarp"]
 
     def __bool__(self) -> NoReturn:
         raise TypeError(
@@ -145,7 +86,10 @@ class Traced(Placeholder):
         name = ufunc.__name__.removeprefix("cupy_")
         if name not in _UFUNCS or method != "__call__" or options or operands[0] is self:
             _refuse_foreign(f"NumPy's {name}")
-        return _UFUNCS[name](*operands)
+        left, right = operands
+        if name in _COMPARISONS and isinstance(left, np.ndarray) and left.ndim == 0:
+            left = left.item()  # NumPy has made an array of a scalar, which counts as a number.
+        return _UFUNCS[name](left, right)
 
     @classmethod
     def __torch_function__(cls, function: Any, *_: Any, **__: Any) -> NoReturn:

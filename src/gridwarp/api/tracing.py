@@ -19,11 +19,19 @@ _remembered: dict[Hashable, Node] = {}
 class Placeholder:
     """Stands for an array that has not been computed."""
 
-    __slots__ = ("node", "trace")
+    __slots__ = ("model", "node", "trace")
 
-    def __init__(self, node: Node, trace: "Trace") -> None:
+    def __init__(self, node: Node, trace: "Trace", model: Node) -> None:
         self.node = node
         self.trace = trace
+        self.model = model  # The input whose kind of array it would be.
+
+
+class NestedError(Exception):
+    """Values of two open traces have met: one fused function is being called by another."""
+
+    def __init__(self, *traces: "Trace") -> None:
+        self.traces = traces
 
 
 class Trace:
@@ -36,6 +44,7 @@ class Trace:
         self.device: object = None
         self.is_open = True
         self._captured: dict[tuple[int, str], Node] = {}
+        self._versions: list[tuple[int, object]] = []  # Of the captured arrays, by slot.
 
     def admit(self, original: Any, name: str) -> Node:
         """Make an array an input of the call."""
@@ -68,7 +77,10 @@ class Trace:
             options = freeze(options)
             key = (function, options, *nodes)
             node = _remembered.get(key) or _remember(key, function.build(nodes, options))
-        return self.placeholder(node, self)
+        for each in inputs[:1] if function.is_sampler else inputs:
+            if isinstance(each, Placeholder):
+                return self.placeholder(node, self, each.model)
+        return self.placeholder(node, self, nodes[0])
 
     def request(self, out: Any, device: object) -> None:
         """Note a sampler's arguments that concern the whole call."""
@@ -85,6 +97,8 @@ class Trace:
             self.device = str(device)
 
     def own(self, value: Placeholder, name: str) -> Node:
+        if value.trace is not self and value.trace.is_open and self.is_open:
+            raise NestedError(self, value.trace)
         if value.trace is not self or not self.is_open:
             raise TypeError(
                 f"{name} must belong to this call of a fused function, got a traced value from "
@@ -99,7 +113,22 @@ class Trace:
         key = (id(array), name)  # `originals` keeps it alive.
         if key not in self._captured:
             self._captured[key] = self.admit(array, name)
+            self._versions.append((len(self.arrays) - 1, self._version(-1)))
         return self._captured[key]
+
+    def check_captured(self) -> None:
+        """Arrays are read once the body has returned, and so must still be as they were used."""
+        for slot, version in self._versions:
+            if self._version(slot) != version:
+                node = self.inputs[slot]
+                raise ValueError(
+                    "an array must not change after a fused function has used it and before that "
+                    f"returns, got a change to {node.labels[0]}, of shape {node.shape}: make a new "
+                    "array instead of writing in place"
+                )
+
+    def _version(self, slot: int) -> object:
+        return KINDS[type(self.arrays[slot])].version(self.arrays[slot])
 
     def _inspect(self, array: Any) -> tuple[Hashable, ...]:
         return KINDS[type(array)].inspect(array, self.addresses)

@@ -1,7 +1,11 @@
 """The registry of devices. A back end's libraries are imported when it is first asked for."""
 
+import importlib
 import re
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections import deque
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from weakref import WeakValueDictionary
 
 from gridwarp.backends.device import Device, compiling
 from gridwarp.errors import DeviceError
@@ -10,7 +14,13 @@ if TYPE_CHECKING:
     from gridwarp.backends.cpu.device import CpuDevice
     from gridwarp.backends.cuda.device import CudaDevice
 
+# Each has a module `device`, with `descriptions()` and `open_device(ordinal)`, and an extra.
+GPU_BACKENDS = {"cuda": "CUDA", "opencl": "OpenCL", "opengl": "OpenGL"}
+
 _opened: dict[str, Any] = {}
+# Devices on the queues of other programs. They last while they are recent or in use.
+_adopted: WeakValueDictionary[str, Device[Any]] = WeakValueDictionary()
+_recently_adopted: deque[Device[Any]] = deque(maxlen=16)
 
 
 class Status(NamedTuple):
@@ -21,51 +31,68 @@ class Status(NamedTuple):
 
 def canonical_name(device: object) -> str:
     """The name that `devices` would list, for a string or for a framework's device object."""
-    match = re.fullmatch(r"cpu|cuda(?::([0-9]{1,4}))?", str(device))
+    text = str(device)
+    if text == "cpu" or text in _adopted:
+        return text
+    match = re.fullmatch(rf"({'|'.join(GPU_BACKENDS)})(?::([0-9]{{1,4}}))?", text)
     if match is None:
-        raise ValueError(f"device must be 'cpu', 'cuda' or 'cuda:N', got {device!r}")
-    return "cpu" if match[0] == "cpu" else f"cuda:{int(match[1] or 0)}"
+        raise ValueError(
+            "device must be 'cpu', or 'cuda', 'opencl' or 'opengl' with an optional ':N', "
+            f"got {device!r}"
+        )
+    return f"{match[1]}:{int(match[2] or 0)}"
 
 
 def open_device(name: str) -> Device[Any]:
     """The device of a canonical name."""
-    return cpu_device() if name == "cpu" else cuda_device(name)
+    device = _opened.get(name) or _adopted.get(name)
+    if device is None:
+        with compiling:
+            device = _opened[name] = _opened.get(name) or _open(name)
+    return device
+
+
+def adopt_device(name: str, make: Callable[[], Device[Any]]) -> None:
+    if name not in _adopted:
+        with compiling:
+            _recently_adopted.append(_adopted.setdefault(name, make()))
 
 
 def cpu_device() -> "CpuDevice":
-    with compiling:
-        if "cpu" not in _opened:
-            from gridwarp.backends.cpu.device import CpuDevice
-
-            _opened["cpu"] = CpuDevice()
-    device: CpuDevice = _opened["cpu"]
-    return device
+    return cast("CpuDevice", open_device("cpu"))
 
 
 def cuda_device(name: str) -> "CudaDevice":
-    if name not in _opened:
-        with compiling:
-            if name not in _opened:
-                _opened[name] = _cuda_backend().CudaDevice(int(name.removeprefix("cuda:")))
-    device: CudaDevice = _opened[name]
-    return device
+    return cast("CudaDevice", open_device(name))
 
 
 def survey() -> list[Status]:
     """Every device, and for a back end without one, the reason."""
-    statuses = [Status("cpu", True, cpu_device().describe())]
-    try:
-        names = enumerate(_cuda_backend().device_descriptions())
-        return statuses + [Status(f"cuda:{i}", True, description) for i, description in names]
-    except DeviceError as error:
-        return [*statuses, Status("cuda", False, str(error))]
+    cpu = cpu_device()
+    statuses = [Status("cpu", True, f"{cpu.description}, {cpu.pool.threads} threads")]
+    for backend in GPU_BACKENDS:
+        try:
+            found = enumerate(_module(backend).descriptions())
+            statuses += [Status(f"{backend}:{i}", True, description) for i, description in found]
+        except DeviceError as error:
+            statuses.append(Status(backend, False, str(error)))
+    return statuses
 
 
-def _cuda_backend() -> Any:
+def _open(name: str) -> Device[Any]:
+    if name == "cpu":
+        from gridwarp.backends.cpu.device import CpuDevice
+
+        return CpuDevice()
+    backend, _, ordinal = name.partition(":")
+    return cast(Device[Any], _module(backend).open_device(int(ordinal)))
+
+
+def _module(backend: str) -> Any:
     try:
-        from gridwarp.backends.cuda import device
+        return importlib.import_module(f"{__name__}.{backend}.device")
     except ImportError as error:
         raise DeviceError(
-            f"the CUDA back end needs gridwarp's 'cuda' extra, which is not installed ({error})"
+            f"the {GPU_BACKENDS[backend]} back end needs gridwarp's {backend!r} extra, which is "
+            f"not installed ({error})"
         ) from error
-    return device

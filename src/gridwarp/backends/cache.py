@@ -1,8 +1,8 @@
-"""The kernel cache on disk.
+"""The cache on disk.
 
-An entry is named by a digest of its source and of everything else that shaped it. It holds a second
-digest, over that name and the code, and then the code. Whatever cannot be read, checked or written
-costs a compile and nothing more.
+An entry is named by a digest of everything that shaped it. It holds a second digest, over that name
+and its contents, and then those. Whatever cannot be read, checked or written costs a compile and
+nothing more.
 """
 
 import hashlib
@@ -13,6 +13,8 @@ from pathlib import Path
 
 import platformdirs
 
+KERNEL_SUFFIX = ".bin"
+
 _DIGEST_BYTES = 32
 
 
@@ -21,30 +23,45 @@ def cache_folder() -> Path:
     return Path(chosen or platformdirs.user_cache_dir("gridwarp"))
 
 
+def digest(*texts: str) -> str:
+    return hashlib.sha256("\0".join(texts).encode()).hexdigest()
+
+
+def entries(suffix: str) -> list[Path]:
+    """Other files that share the folder are not among them."""
+    with suppress(OSError):
+        return sorted(cache_folder().glob("[0-9a-f]" * 2 * _DIGEST_BYTES + suffix))
+    return []
+
+
 def cached_binary(source: str, identity: Sequence[str], build: Callable[[], bytes]) -> bytes:
     """The code for `source`, where `identity` names the options, device and compiler."""
-    name = hashlib.sha256("\0".join((*identity, source)).encode()).hexdigest()
-    path = cache_folder() / f"{name}.bin"
-    with suppress(OSError):
-        entry = path.read_bytes()
-        code = entry[_DIGEST_BYTES:]
-        if entry[:_DIGEST_BYTES] == _seal(name, code):
-            return code
-    code = build()
-    with suppress(OSError):
-        _write_atomically(path, _seal(name, code) + code)
+    path = cache_folder() / (digest(*identity, source) + KERNEL_SUFFIX)
+    code = read_entry(path)
+    if code is None:
+        code = build()
+        write_entry(path, code)
     return code
 
 
-def _seal(name: str, code: bytes) -> bytes:
-    return hashlib.sha256(name.encode() + code).digest()
+def read_entry(path: Path) -> bytes | None:
+    with suppress(OSError):
+        entry = path.read_bytes()
+        if entry[:_DIGEST_BYTES] == _seal(path, entry[_DIGEST_BYTES:]):
+            return entry[_DIGEST_BYTES:]
+    return None
 
 
-def _write_atomically(path: Path, data: bytes) -> None:
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+def write_entry(path: Path, contents: bytes) -> None:
     temporary = path.with_suffix(f".{os.urandom(8).hex()}.tmp")
-    try:
-        temporary.write_bytes(data)
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
+    with suppress(OSError):
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            temporary.write_bytes(_seal(path, contents) + contents)
+            temporary.replace(path)
+        finally:
+            temporary.unlink(missing_ok=True)
+
+
+def _seal(path: Path, contents: bytes) -> bytes:
+    return hashlib.sha256(path.stem.encode() + contents).digest()

@@ -1,15 +1,16 @@
 """Kernels as source in a language of the C family, spelt by a `Dialect`."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from gridwarp.backends.render import Renderer, Value
-from gridwarp.ir.dtypes import F32, DType
+from gridwarp.backends.render import Renderer, Scope, Value
+from gridwarp.ir.dtypes import DType
 from gridwarp.ir.expr import Expr, known_divisor
 from gridwarp.ir.kernel import (
     Assign,
     Barrier,
+    Block,
     Branch,
     Buffer,
     Control,
@@ -20,9 +21,10 @@ from gridwarp.ir.kernel import (
     Read,
     Store,
 )
-from gridwarp.ir.runs import widest_piece
+from gridwarp.ir.runs import Access, widest_piece
 
-_OPERATORS = {
+OPERATORS = {
+    "const": "(({type}) {0})",
     "add": "{0} + {1}",
     "sub": "{0} - {1}",
     "mul": "{0} * {1}",
@@ -41,109 +43,85 @@ _OPERATORS = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Dialect:
     """Format strings. Operations get their arguments by position, and their result's `type`."""
 
-    preamble: str
-    signature: str  # name, parameters, threads
     types: Mapping[DType, str]
     operations: Mapping[str, str]  # Looked up as "op:dtype" first, and then as "op".
-    buffer: str  # type, name, const
-    scratch: str  # type, name, size, offset
-    loop_prefix: str  # Schedules do their own unrolling.
-    barrier: str
+    qualifiers: Mapping[str, str]  # Of a value's definition, by its type, or else by "".
+    suffixes: Mapping[DType, str]  # Of literals.
     infinity: str
     nan: str
-    pack_type: str  # type, count
-    pack_load: str  # pack, buffer, index
-    pack_store: str  # pack, buffer, index, values
-    pack_element: str  # value, i
+    barrier: str
+    loop_prefix: tuple[str, ...]  # Schedules do their own unrolling.
+    # For a language that has pointers.
+    scratch_space: str = ""  # The `space` of scratch, and below, that of other buffers.
+    buffer_space: str = ""
+    pack_type: str = ""  # type, count
+    pack_load: str = ""  # pack, space, buffer, index
+    pack_store: str = ""  # pack, space, buffer, index, values
+    pack_element: str = ""  # value, i
 
 
-def render(kernel: Kernel, dialect: Dialect) -> str:
-    return _SourceRenderer(kernel, dialect).source()
-
-
-class _SourceRenderer(Renderer):
+class SourceRenderer(Renderer):
     def __init__(self, kernel: Kernel, dialect: Dialect) -> None:
         super().__init__(kernel)
         self.dialect = dialect
         self.variables = {variable: f"var{i}" for i, variable in enumerate(kernel.variables)}
 
-    def source(self) -> str:
-        kernel, dialect, types = self.kernel, self.dialect, self.dialect.types
-        parameters = [
-            dialect.buffer.format(
-                type=types[buffer.dtype],
-                name=buffer.name,
-                const="" if buffer.writable else "const ",
-            )
-            for buffer in kernel.buffers
-        ]
-        for i, scalar in enumerate(kernel.scalars):
-            parameters.append(f"{types[scalar.dtype]} n{i}")
+    def body(self, block: Block) -> list[str]:
+        """Some of the kernel's statements. Its buffers and its scalars n0, n1... are in scope."""
+        types = self.dialect.types
+        self.scopes = [Scope(is_loop=False)]
+        for i, scalar in enumerate(self.kernel.scalars):
             self.bind(scalar, Value(f"n{i}", types[scalar.dtype]))
-        for buffer, offset in zip(kernel.scratch, kernel.scratch_offsets(), strict=False):
-            fields = {"type": types[buffer.dtype], "size": buffer.size, "offset": offset}
-            self.emit(dialect.scratch.format(name=buffer.name, **fields))
         for variable, name in self.variables.items():
             self.emit(f"{types[variable.dtype]} {name};")
-        self.block(kernel.body)
-        signature = dialect.signature.format(
-            name=kernel.name, parameters=", ".join(parameters), threads=kernel.threads
-        )
-        return "\n".join([dialect.preamble, *_braced(signature, self.scopes[0].lines), ""])
+        self.block(block)
+        return self.scopes[0].lines
 
     def definition(self, number: int, type_: str, text: str) -> tuple[str, str]:
-        return f"v{number}", f"const {type_} v{number} = {text};"
+        qualifier = self.dialect.qualifiers.get(type_, self.dialect.qualifiers[""])
+        return f"v{number}", f"{qualifier}{type_} v{number} = {text};"
 
     def operation(self, op: str, expr: Expr, args: Sequence[Value]) -> Value:
-        type_ = self.dialect.types[expr.dtype]
-        if op == "const":
-            return Value(f"(({type_}) {self._literal(expr.attribute, expr.dtype)})", type_)
+        type_, spellings = self.dialect.types[expr.dtype], self.dialect.operations
         if op == "elementary":
             return self.pure(type_, f"{expr.attribute}({', '.join(map(str, args))})", args)
-        spellings = self.dialect.operations
-        spelling = spellings.get(f"{op}:{expr.dtype}") or spellings.get(op) or _OPERATORS[op]
+        spelling = spellings.get(f"{op}:{expr.dtype}") or spellings.get(op) or OPERATORS[op]
+        if op == "const":
+            literal = self._literal(expr.attribute, expr.dtype)
+            return Value(spelling.format(literal, type=type_), type_)
         return self.pure(type_, spelling.format(*args, type=type_), args)
 
     def load(self, run: list[Load]) -> None:
-        buffer = run[0].buffer
-        type_ = self.dialect.types[buffer.dtype]
-        while run:
-            count = _aligned_count(buffer, run)
-            index = self.value(run[0].index)
-            if count == 1:
-                self.bind(run[0].value, self.pinned(type_, f"{buffer.name}[{index}]"))
-            else:
-                pack_type = self.dialect.pack_type.format(type=type_, count=count)
-                text = self.dialect.pack_load.format(
-                    pack=pack_type, buffer=buffer.name, index=index
-                )
-                pack = self.pinned(pack_type, text)
-                for i, load in enumerate(run[:count]):
-                    element = self.dialect.pack_element.format(value=pack, i=i)
-                    self.bind(load.value, Value(element, type_, self.depth))
-            run = run[count:]
+        for piece in _aligned_pieces(run):
+            values = self.read(piece[0].buffer, piece[0].index, len(piece))
+            for load, value in zip(piece, values, strict=True):
+                self.bind(load.value, value)
 
     def store(self, run: list[Store]) -> None:
-        buffer = run[0].buffer
-        while run:
-            count = _aligned_count(buffer, run)
-            index = self.value(run[0].index)
-            values = ", ".join(self.value(store.value).text for store in run[:count])
-            if count == 1:
-                self.emit(f"{buffer.name}[{index}] = {values};")
-            else:
-                type_ = self.dialect.types[buffer.dtype]
-                pack = self.dialect.pack_type.format(type=type_, count=count)
-                self.emit(
-                    self.dialect.pack_store.format(
-                        pack=pack, buffer=buffer.name, index=index, values=values
-                    )
-                )
-            run = run[count:]
+        for piece in _aligned_pieces(run):
+            self.write(piece[0].buffer, piece[0].index, [store.value for store in piece])
+
+    def read(self, buffer: Buffer, index: Expr, count: int) -> list[Value]:
+        """Some neighbouring elements, in one aligned access."""
+        type_, dialect = self.dialect.types[buffer.dtype], self.dialect
+        if count == 1:
+            return [self.pinned(type_, f"{buffer.name}[{self.value(index)}]")]
+        fields = self._pack_fields(buffer, index, count)
+        pack = self.pinned(fields["pack"], dialect.pack_load.format(**fields))
+        elements = (dialect.pack_element.format(value=pack, i=i) for i in range(count))
+        return [Value(element, type_, self.depth) for element in elements]
+
+    def write(self, buffer: Buffer, index: Expr, values: Sequence[Expr]) -> None:
+        fields = self._pack_fields(buffer, index, len(values))
+        listed = ", ".join(self.value(value).text for value in values)
+        if len(values) == 1:
+            self.emit(f"{buffer.name}[{fields['index']}] = {listed};")
+        else:
+            self.emit(self.dialect.pack_store.format(values=listed, **fields))
 
     def control(self, statement: Control) -> None:
         match statement:
@@ -159,36 +137,47 @@ class _SourceRenderer(Renderer):
                 header = (
                     f"for ({type_} {name} = {first}; {name} < {end}; {name} += {statement.step})"
                 )
-                self.emit(self.dialect.loop_prefix, *_braced(header, body))
+                self.emit(*self.dialect.loop_prefix, *braced(header, body))
             case Branch(condition, block, otherwise):
                 lines = []
                 for header, arm in ((f"if ({self.value(condition)})", block), ("else", otherwise)):
                     with self.nested(is_loop=False) as body:
                         self.block(arm)
                     if body or arm is block:
-                        lines += _braced(header, body)
+                        lines += braced(header, body)
                 self.emit(*lines)
             case Prefetch():
                 pass  # Other threads hide the wait.
             case Barrier():
                 self.emit(self.dialect.barrier)
 
+    def _pack_fields(self, buffer: Buffer, index: Expr, count: int) -> dict[str, str]:
+        dialect = self.dialect
+        return {
+            "pack": dialect.pack_type.format(type=dialect.types[buffer.dtype], count=count),
+            "space": dialect.scratch_space if buffer.size else dialect.buffer_space,
+            "buffer": buffer.name,
+            "index": self.value(index).text,
+        }
+
     def _literal(self, number: float, dtype: DType) -> str:
+        suffix = self.dialect.suffixes.get(dtype, "")
         if number == -(1 << 63) and not dtype.is_float:
-            return f"({number + 1} - 1)"  # Its magnitude is no signed literal.
-        if not dtype.is_float:
-            return f"{number}u" if number >= 1 << 63 else str(number)
+            return f"({number + 1}{suffix} - 1)"  # Its magnitude is no signed literal.
         if math.isnan(number):
             return self.dialect.nan
         if math.isinf(number):
             return "-" * (number < 0) + self.dialect.infinity
-        return repr(number) + "f" * (dtype is F32)
+        return repr(number) + suffix
 
 
-def _aligned_count(buffer: Buffer, run: Sequence[Load | Store]) -> int:
-    """How many of a run's first elements make one aligned access."""
-    return widest_piece(run, math.gcd(buffer.pack, known_divisor(run[0].index)))
+def _aligned_pieces(run: list[Access]) -> Iterator[list[Access]]:
+    """Cut a run into pieces that are each one aligned access."""
+    while run:
+        count = widest_piece(run, math.gcd(run[0].buffer.pack, known_divisor(run[0].index)))
+        yield run[:count]
+        run = run[count:]
 
 
-def _braced(header: str, body: Sequence[str]) -> list[str]:
+def braced(header: str, body: Sequence[str]) -> list[str]:
     return [f"{header} {{", *(f"  {line}" for line in body), "}"]

@@ -2,19 +2,24 @@
 
 import os
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 from numpy.typing import NDArray
 
+from gridwarp.backends.abilities import Abilities
+from gridwarp.backends.memory import Address
 from gridwarp.ir.bundle import Bundle
-from gridwarp.ir.launch import Traits
+from gridwarp.ir.dtypes import DType
+from gridwarp.ir.image import Image
+from gridwarp.ir.traits import Traits
 
 Compiled = TypeVar("Compiled")
 
-# Runs a launch, given the addresses of the call's arrays and a stream.
-Runner: TypeAlias = Callable[[list[int], int], object]
+# Runs a launch, given the addresses of the call's arrays and a stream, where 0 is the default.
+Runner: TypeAlias = Callable[[list[int], Any], object]
 
 # LLVM may be used by one thread at a time, and a fork must not copy it in mid-use.
 compiling = threading.RLock()
@@ -34,9 +39,11 @@ class Constant(NamedTuple):
 
 
 class Device(ABC, Generic[Compiled]):
-    def __init__(self, name: str, traits: Traits) -> None:
+    def __init__(self, name: str, description: str, traits: Traits, abilities: Abilities) -> None:
         self.name = name
+        self.description = description  # Names the hardware and the driver, for people and caches.
         self.traits = traits
+        self.abilities = abilities
         self.kernels: dict[Hashable, Compiled] = {}
 
     @abstractmethod
@@ -52,16 +59,39 @@ class Device(ABC, Generic[Compiled]):
         """Make a C-ordered host array readable by kernels on any stream."""
 
     @abstractmethod
+    def allocate(self, size: int) -> Address:
+        """Memory of so many bytes, for use on the default stream while the address is held."""
+
+    def allocate_image(self, image: Image, dtype: DType) -> Address:
+        """The same for an image, which the device's abilities must allow."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def write(self, address: Address, values: NDArray[Any]) -> None:
+        """Copy a C-ordered host array in, in order with the default stream's work."""
+
+    @abstractmethod
+    def download(self, values: NDArray[Any], address: int, stream: int) -> None:
+        """Fill a C-ordered host array, once the stream's work is done."""
+
+    def after_launch(self, stream: int, memory: object) -> None:
+        """Note that a launch on a stream reads memory that gridwarp owns."""
+
+    @abstractmethod
     def synchronize(self) -> None:
         """Wait for everything that has been launched."""
 
-    @abstractmethod
-    def timestamp(self, stream: int) -> Any:
-        """Mark the moment at which a stream finishes the work that is now queued."""
+    def timed(self, runner: Runner, addresses: list[int], stream: int) -> Callable[[], float]:
+        """Run a launch. The function that is returned waits for it, and gives its seconds.
 
-    @abstractmethod
-    def seconds_between(self, start: Any, end: Any) -> float:
-        """Wait for two timestamps, and give the time from one to the other."""
+        A device that has a clock of its own reads that instead.
+        """
+        self.synchronize()
+        start = time.perf_counter()
+        runner(addresses, stream)
+        self.synchronize()
+        seconds = time.perf_counter() - start
+        return lambda: seconds
 
     def compiled(self, key: Hashable, compile_: Callable[[], Compiled]) -> Compiled:
         """The code of a class of kernels, which is compiled once."""

@@ -1,6 +1,7 @@
 """The commands and their options."""
 
 import math
+from itertools import groupby
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,9 +10,12 @@ from numpy.typing import NDArray
 
 import gridwarp as gw
 from gridwarp import backends
+from gridwarp.api.text import amount
+from gridwarp.backends import cache as disk
+from gridwarp.backends import tunings
 from gridwarp.cli import sizes, transforms
 from gridwarp.cli.batch import Source, process
-from gridwarp.cli.messages import checking_options, say
+from gridwarp.cli.messages import checking_options, complain, explain, say
 from gridwarp.cli.outputs import Outputs
 
 app = typer.Typer(
@@ -154,3 +158,27 @@ def devices() -> None:
     for status in statuses:
         state = "available" if status.available else "missing"
         say(f"{status.name:<{width}}  {state:<9}  {' '.join(status.detail.split())}")
+
+
+@app.command()
+def cache(
+    clear: Annotated[bool, typer.Option("--clear", help="Delete them all.")] = False,
+) -> None:
+    """Show the compiled kernels and the tunings that are kept on disk."""
+    kernels, tuned = disk.entries(disk.KERNEL_SUFFIX), disk.entries(tunings.SUFFIX)
+    counts = f"{len(kernels)} kernels and {len(tuned)} tunings"
+    try:
+        if clear:
+            for path in (*kernels, *tuned):
+                path.unlink(missing_ok=True)
+            say(f"Deleted {counts} from {disk.cache_folder()}")
+            return
+        size = sum(path.stat().st_size for path in (*kernels, *tuned))
+    except OSError as error:
+        complain(f"{error.filename}: {explain(error)}")
+        raise typer.Exit(1) from None
+    say(f"{disk.cache_folder()} holds {counts}, {amount(size, 'B')} in all")
+    for device, records in groupby(sorted(tunings.records()), key=lambda record: record.device):
+        say(device)
+        for record in records:
+            say(f"  {record.kernel}: {record.tuning.describe()}")

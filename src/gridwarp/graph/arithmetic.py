@@ -127,8 +127,8 @@ def _wider(name: str, a: DType, b: DType) -> DType:
 def _comparable(dtype: DType, operands: Sequence[Operand]) -> tuple[DType, tuple[Operand, ...]]:
     """Numbers are compared as the array's type holds them, or in a wider one if it cannot."""
     if dtype.is_half:
-        rounded = (x if isinstance(x, Node) else astype(constant(x, F32), dtype) for x in operands)
-        return dtype, tuple(rounded)
+        nodes = (x if isinstance(x, Node) else constant(x, F32) for x in operands)
+        return dtype, tuple(astype(x, dtype) for x in nodes)
     numbers = [x for x in operands if not isinstance(x, Node)]
     if dtype.is_float or all(dtype.limits[0] <= x <= dtype.limits[1] for x in numbers):
         return dtype, tuple(operands)

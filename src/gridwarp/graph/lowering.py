@@ -18,8 +18,9 @@ from gridwarp.graph.node import SAMPLERS, Node, Shape
 from gridwarp.graph.parts import Part, RedoError, cuts_at
 from gridwarp.graph.storing import MOST_CHOICES, MOST_SAMPLERS, Survey
 from gridwarp.ir.dtypes import I32, I64
-from gridwarp.ir.launch import Fixed, Traits
+from gridwarp.ir.launch import Fixed
 from gridwarp.ir.storage import SMALL_AXIS, Strided
+from gridwarp.ir.traits import Traits
 from gridwarp.ops.computed import Computed, Tensor
 from gridwarp.ops.map import Sweep
 from gridwarp.ops.steps import Apply, Choice, Element, Given, Number, Reduced, Sampled, Total
@@ -44,12 +45,14 @@ class Lowerer:
     may_cut: bool
     visited: dict[Node, None] = field(default_factory=dict)
     reads: dict[Node, int] = field(default_factory=dict)  # Elements of each stored value.
+    uncuttable: int | None = None  # The part's axis that lies within a texel.
     sweep: Sweep | None = None
     hoists: int = 0  # Those begun, since one may need another.
     hoisted: dict[tuple[Node, Index], int] = field(default_factory=dict)  # Their places in it.
 
     def part(self, part: Part) -> tuple[Computed, list[windows.Window]]:
         """The part's formula, and the samplers whose values it is to be `Given`."""
+        self.uncuttable = part.uncuttable
         walk = _Walk(self, part.value.shape, range(part.value.rank), part, self.root)
         return walk.run(part.value), walk.given
 
@@ -188,23 +191,26 @@ class _Walk:
 
         self._refine_for([coordinate])
         inputs = node.inputs[first : last + 1]
-        is_light = len(inputs) <= MOST_CHOICES and not any(map(self.survey.is_heavy, inputs))
-        is_short = node.shape[axis] <= SMALL_AXIS
+        is_few = len(inputs) <= MOST_CHOICES
+        is_chosen = is_few and not any(map(self.survey.is_heavy, inputs))
+        is_short = high - low < SMALL_AXIS
         if self.variables.are_axes([coordinate]):
             cut_axis, places = cuts_at(coordinate, starts[first + 1 : last + 1], self.shape)
             may_cut = cut_axis in self.cuttable or node is self.lowerer.root
-            if may_cut and not (is_light and self._writes_together(cut_axis, places, is_short)):
+            if cut_axis == self.lowerer.uncuttable:
+                is_chosen = is_chosen or (is_few and self.part is not None)
+            elif may_cut and not (is_chosen and self._writes_together(cut_axis, places, is_short)):
                 raise RedoError(lambda part: part.cut(cut_axis, places))
-        if not is_light and node is not self.root:
+        if not is_chosen and node is not self.root:
             return None
 
-        place = self.formula.coordinate(coordinate, is_short=is_short)
+        place = self.formula.coordinate(coordinate.shifted(-low), is_short=is_short)
         step = None
         for number in range(first, last + 1):
             source, start = node.inputs[number], starts[number]
             inner = self.variables.clamped(coordinate.shifted(-start), source.shape[axis])
             value = yield source, (*index[:axis], inner, *index[axis + 1 :])
-            bound = Fixed(start) if is_short else start
+            bound = Fixed(start - low) if is_short else start - low
             if step is not None:
                 value = self.formula.add(Choice(place, bound, step, value, node.dtype))
             step = value
@@ -213,7 +219,7 @@ class _Walk:
     def _writes_together(self, axis: int, places: Sequence[int], is_short: bool) -> bool:
         """Whether separate parts would split pixels, or the sectors that a device writes."""
         result = None if self.part is None else self.part.result
-        if result is None or abs(result.strides[axis]) != 1:
+        if result is None or abs(result.strides[axis]) != 1 or result.lane_axis is not None:
             return False
         ends = (place * result.dtype.size for place in (*places, self.shape[axis]))
         return is_short or any(end % self.lowerer.traits.sector_bytes for end in ends)
@@ -261,6 +267,7 @@ class _Walk:
 
     def _refine_for(self, index: Sequence[Affine]) -> None:
         if self.part is not None and not self.part.is_anchored:
-            split = self.variables.helpful_split(index)
+            splits = self.variables.helpful_splits(index)
+            split = next((each for each in splits if self.part.may_refine(*each)), None)
             if split is not None:
                 raise RedoError(lambda part: [part.refined(*split)])

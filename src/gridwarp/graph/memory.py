@@ -1,11 +1,13 @@
 """Where a program's stored values live."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from gridwarp.graph.node import Node
 from gridwarp.ir.launch import CACHE_LINE
 from gridwarp.ir.storage import Strided, dense_strides, strided
+
+Places: TypeAlias = dict[int, tuple[int, int]]  # For each temporary, a slot and an offset in it.
 
 _ALIGNED_ELEMENTS = 1 << 14  # From this size, a tensor repays the time to align it.
 
@@ -45,12 +47,12 @@ class Memory:
 
 def pack(
     temporaries: Mapping[int, Block], results: Mapping[int, Block], arena: int
-) -> tuple[dict[int, tuple[int, int]], int]:
+) -> tuple[Places, int]:
     """Give each temporary a slot and an offset in it, and say how large the slot `arena` must be.
 
     Until a result is written its memory is free, so the latest temporaries go there first.
     """
-    places: dict[int, tuple[int, int]] = {}
+    places: Places = {}
     tenants: dict[int, list[tuple[int, Block]]] = {slot: [] for slot in (*results, arena)}
     arena_bytes = 0
     for number, block in sorted(temporaries.items(), key=lambda item: -item[1].last):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 
 from gridwarp.ir.dtypes import DType
@@ -31,6 +31,14 @@ MOVES = ("view", "reshape")
 SAMPLERS = ("resize", "sample")
 
 
+class Form(NamedTuple):
+    """What a `gw.Array` knows beyond its shape and type, and hands on to results."""
+
+    layout: str | None  # The names of its axes.
+    wants_image: bool
+    channel: int | None  # The axis along an image's lanes.
+
+
 @dataclass(eq=False, repr=False, slots=True, weakref_slot=True)
 class Node:
     op: Op
@@ -40,6 +48,7 @@ class Node:
     dtype: DType
     order: Shape  # The axes from the fastest in memory, if it were stored.
     labels: tuple[str, ...]  # What users know it as.
+    form: Form | None
 
     @property
     def size(self) -> int:
@@ -68,13 +77,26 @@ def make(
     dtype: DType,
     order: Iterable[int],
     labels: tuple[str, ...] = (),
+    form: Form | None = None,
 ) -> Node:
     shape = tuple(shape)
-    fields = (op, tuple(inputs), attribute, shape, dtype, settled(shape, tuple(order)), labels)
+    order = settled(shape, tuple(order))
+    fields = (op, tuple(inputs), attribute, shape, dtype, order, labels, form)
     node = _interned.get(fields)
     if node is None:
         node = _interned[fields] = Node(*fields)
     return node
+
+
+def with_form(node: Node, form: Form | None) -> Node:
+    """An input keeps its own. What wants to be an image takes that memory order, stored or not."""
+    if form is None or form == node.form or node.op == "input":
+        return node
+    order = node.order
+    if form.wants_image:
+        order = tuple(sorted(c_order(node.rank), key=lambda axis: axis != form.channel))
+    fields = (node.attribute, node.shape, node.dtype, order, node.labels)
+    return make(node.op, node.inputs, *fields, form)
 
 
 @lru_cache(1024)

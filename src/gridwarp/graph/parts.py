@@ -11,6 +11,7 @@ from typing import NamedTuple
 from gridwarp.graph.affine import ZERO, Affine, identity, variable, weighted_sum
 from gridwarp.graph.movement import reshape, view
 from gridwarp.graph.node import Node
+from gridwarp.ir.image import LANES
 from gridwarp.ir.storage import Strided
 
 
@@ -19,10 +20,28 @@ class Part(NamedTuple):
     result: Strided
     is_anchored: bool = False  # Its axes are a sampler's, whose schedule will run it.
 
+    @property
+    def uncuttable(self) -> int | None:
+        """An axis that lies within one texel of an image."""
+        axis = self.result.lane_axis
+        return axis if axis is not None and self.value.shape[axis] <= LANES else None
+
+    def in_whole_texels(self) -> list["Part"]:
+        """With an image's last texels apart from the rest, if they are not full."""
+        axis = self.result.lane_axis
+        return [self] if axis is None else self.cut(axis, [self.value.shape[axis]])
+
+    def may_refine(self, axis: int, inner: int) -> bool:
+        return axis != self.result.lane_axis or inner % LANES == 0
+
     def cut(self, axis: int, places: Sequence[int]) -> list["Part"]:
-        """The pieces between some places along an axis."""
+        """The pieces between some places along an axis. A texel with one inside is a piece."""
+        length = self.value.shape[axis]
+        if axis == self.result.lane_axis:
+            edges = {place + gap for place in places for gap in (-(place % LANES), -place % LANES)}
+            places = sorted(edge for edge in edges if 0 < edge < length)
         pieces = []
-        for start, stop in pairwise([0, *places, self.value.shape[axis]]):
+        for start, stop in pairwise([0, *places, length]):
             index, shape = identity(self.value.shape), list(self.value.shape)
             index[axis], shape[axis] = variable(axis, 1, start), stop - start
             pieces.append(self._viewed(index, shape))
@@ -37,9 +56,14 @@ class Part(NamedTuple):
 
     def anchored(self, index: Sequence[Affine]) -> "Part | None":
         """With the axes of a sampler that is read at `index`, if each element is read once."""
+        is_ready = list(index) == identity(self.value.shape)
+        part = self._replace(is_anchored=True) if is_ready else self._rearranged(index)
+        if part is None or part.result.lane_axis is None:
+            return part
+        return part if part.result.strides[1] == 1 else None  # Lanes must be its channels.
+
+    def _rearranged(self, index: Sequence[Affine]) -> "Part | None":
         shape = self.value.shape
-        if list(index) == identity(shape):
-            return self._replace(is_anchored=True)
         groups = [sorted(each.terms, key=lambda term: -abs(term[1])) for each in index]
         terms = [term for group in groups for term in group]
         if sorted(axis for axis, _ in terms) != [a for a, n in enumerate(shape) if n > 1]:

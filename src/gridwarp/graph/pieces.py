@@ -10,7 +10,8 @@ from gridwarp.graph.movement import arranged
 from gridwarp.graph.node import Node, make
 from gridwarp.graph.parts import Part, RedoError
 from gridwarp.graph.storing import MOST_SAMPLERS, Survey
-from gridwarp.ir.launch import Fixed, Traits
+from gridwarp.ir.launch import Fixed
+from gridwarp.ir.traits import Traits
 from gridwarp.ops.invert import Invert
 from gridwarp.ops.map import Map
 from gridwarp.ops.sample import Layer, Locator, Sample
@@ -39,7 +40,7 @@ class Lowered(NamedTuple):
 def lower(root: Node, survey: Survey, memory: Memory, traits: Traits) -> Lowered:
     lowered = Lowered([], {}, {})
     whole = make("root", [root], None, root.shape, root.dtype, root.order)
-    pending = [Part(whole, memory.tensor(root))]
+    pending = Part(whole, memory.tensor(root)).in_whole_texels()[::-1]
     while pending:
         part = pending.pop()
         may_cut = len(pending) + len(lowered.pieces) < _MOST_PARTS

@@ -1,25 +1,30 @@
 """From a graph to its kernels, in the order in which they run, and their memory."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from gridwarp.graph.memory import Block, Memory, alignment_for, pack
+from gridwarp.graph.memory import Block, Memory, Places, alignment_for, pack
 from gridwarp.graph.node import Node, topological
 from gridwarp.graph.pieces import Lowered, lower, share_taps
 from gridwarp.graph.storing import Survey
 from gridwarp.graph.windows import PointsKey
 from gridwarp.ir.bundle import Bundle, bundles
-from gridwarp.ir.launch import Traits
+from gridwarp.ir.launch import Launch
 from gridwarp.ir.storage import Strided
-from gridwarp.schedules import schedule
+from gridwarp.ir.traits import Traits, Tuning
+from gridwarp.schedules import Operator, schedule
+
+_OWN_SLOTS = 4  # Beside a part's inputs: its result, its tables, and two that hold temporaries.
 
 
 class Stage(NamedTuple):
     """One launch."""
 
     bundle: Bundle
+    ops: tuple[Operator, ...]  # Those that its parts run.
     operators: tuple[Node, ...]
     reads: tuple[Node, ...]
     writes: tuple[Node, ...]
@@ -31,6 +36,11 @@ class Program(NamedTuple):
 
     stages: list[Stage]
     arena_bytes: int
+    places: Places
+
+    def rescheduled(self, stage: Stage, tuning: Tuning) -> Bundle:
+        traits = replace(stage.bundle.traits, tuning=tuning)
+        return _placed([schedule(op, traits) for op in stage.ops], self.places, traits)
 
 
 def build_program(
@@ -45,7 +55,8 @@ def build_program(
     The `fresh` outputs are dense and hold nothing yet, so temporaries may pass through them.
     """
     outputs = [node for node in outputs if node.size]
-    survey, memory = Survey(outputs), Memory(tensors, arrays)
+    most_arrays = math.inf if traits.bindings is None else traits.bindings.buffers - _OWN_SLOTS
+    survey, memory = Survey(outputs, most_arrays), Memory(tensors, arrays)
     lowered: dict[Node, Lowered] = {}
 
     def needs(node: Node) -> list[Node]:
@@ -58,7 +69,11 @@ def build_program(
         for together in _launched_together(roots, lowered)
         for stage in _stages(together, [lowered[root] for root in together], traits)
     ]
-    return Program(stages, _place_temporaries(stages, memory, fresh))
+    if not memory.temporaries:
+        return Program(stages, 0, {})
+    places, arena_bytes = _place_temporaries(stages, memory, fresh)
+    stages = [each._replace(bundle=_placed(each.bundle.parts, places, traits)) for each in stages]
+    return Program(stages, arena_bytes, places)
 
 
 def _launched_together(roots: list[Node], lowered: Mapping[Node, Lowered]) -> Iterator[list[Node]]:
@@ -82,7 +97,10 @@ def _launched_together(roots: list[Node], lowered: Mapping[Node, Lowered]) -> It
 
 
 def _stages(roots: list[Node], lowered: list[Lowered], traits: Traits) -> Iterator[Stage]:
-    operators = share_taps([piece for each in lowered for piece in each.pieces])
+    pieces = [piece for each in lowered for piece in each.pieces]
+    ops = {schedule(op, traits): op for op in share_taps(pieces)}
+    if len(ops) < len(pieces) and not all(Bundle([launch], traits).fits for launch in ops):
+        ops = {schedule(piece.op, traits): piece.op for piece in pieces}
     visited = tuple({node: None for each in lowered for node in each.visited})
     reads: dict[Node, int] = defaultdict(int)
     for each in lowered:
@@ -90,15 +108,22 @@ def _stages(roots: list[Node], lowered: list[Lowered], traits: Traits) -> Iterat
             reads[node] = min(reads[node] + count, node.size)
     elements = [*reads.items(), *((root, root.size) for root in roots)]
     moved = sum(count * node.dtype.size for node, count in elements)
-    for bundle in bundles([schedule(op, traits) for op in operators], traits.argument_bytes):
-        share = moved * len(bundle.parts) // len(operators)
-        yield Stage(bundle, visited, tuple(reads), tuple(roots), share)
+    for bundle in bundles(list(ops), traits):
+        share = moved * len(bundle.parts) // len(ops)
+        yield Stage(
+            bundle,
+            tuple(ops[part] for part in bundle.parts),
+            visited,
+            tuple(reads),
+            tuple(roots),
+            share,
+        )
 
 
-def _place_temporaries(stages: list[Stage], memory: Memory, fresh: Collection[Node]) -> int:
-    """Point the launches at the places that `pack` finds, and return the arena's size."""
-    if not memory.temporaries:
-        return 0
+def _place_temporaries(
+    stages: list[Stage], memory: Memory, fresh: Collection[Node]
+) -> tuple[Places, int]:
+    """Their places, and the arena's size."""
     blocks: dict[Node, Block] = {}
     for time, stage in enumerate(stages):
         for node in stage.writes:
@@ -114,11 +139,15 @@ def _place_temporaries(stages: list[Stage], memory: Memory, fresh: Collection[No
         for node, buffer in buffers.items()
         if node in fresh
     }
-    places, arena_bytes = pack(temporaries, results, memory.arrays)
-    for part in (part for stage in stages for part in stage.bundle.parts):
+    return pack(temporaries, results, memory.arrays)
+
+
+def _placed(parts: Sequence[Launch], places: Places, traits: Traits) -> Bundle:
+    """Point launches at the places of their temporaries."""
+    for part in parts:
         for i, pointer in enumerate(part.pointers):
             if isinstance(pointer.origin, int) and pointer.origin in places:
                 slot, offset = places[pointer.origin]
                 moved = pointer.displacement + offset
                 part.pointers[i] = replace(pointer, origin=slot, displacement=moved)
-    return arena_bytes
+    return Bundle(parts, traits)

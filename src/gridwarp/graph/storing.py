@@ -7,7 +7,7 @@ computing it again for each use would cost more than a pass over memory, or if a
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from gridwarp.graph.node import MOVES, SAMPLERS, Node, topological
 from gridwarp.ir.storage import SMALL_AXIS
@@ -30,6 +30,7 @@ _CODE_SIZES = {"input": 6, "concat": 32, "reshape": 48, "reduce": 16, "resize": 
 @dataclass(eq=False)
 class _Code:
     size: int
+    arrays: set[Node] = field(default_factory=set)  # Those of the call's that it reads.
 
 
 @dataclass(eq=False, frozen=True)
@@ -43,8 +44,11 @@ class _Path:
 
 
 class Survey:
-    def __init__(self, outputs: Sequence[Node]) -> None:
+    def __init__(self, outputs: Sequence[Node], most_arrays: float) -> None:
+        """One part of a kernel may read `most_arrays` of the call's arrays."""
         self.nodes = topological(outputs)
+        self._arrays = {*outputs, *(node for node in self.nodes if node.op == "input")}
+        self._most_arrays = most_arrays
         self.stored = {*outputs}
         # Those of the stored values that a kernel may compute itself, if it does so only once.
         self.hoistable: set[Node] = set()
@@ -102,19 +106,29 @@ class Survey:
         uses: dict[Node, set[_Path]] = defaultdict(set)
         for node in reversed(self.nodes):
             paths = uses.pop(node, set())
+            arrays = self._arrays_read_by(node)
             if node.inputs and paths and node not in self.stored:
                 if self._is_repeated(node, paths):
                     self.stored.add(node)
                     self.hoistable.update([] if node.op in SAMPLERS else [node])
-                elif any(path.code.size > _MOST_CODE for path in paths):
+                elif any(self._is_full(path.code, arrays) for path in paths):
                     self.stored.add(node)
             for path in paths:
                 folds = node.op in ("concat", "reshape")  # Away, where a reduction is unrolled.
                 path.code.size += self._code_size(node) * (1 if folds else path.copies)
             if node in self.stored:
                 paths = {_Path(_Code(0), node.size, node.size, 1)}
+            for path in paths:
+                path.code.arrays |= arrays
             for source, reads in _reads(node):
                 uses[source].update(self._onward(path, node, reads) for path in paths)
+
+    def _arrays_read_by(self, node: Node) -> set[Node]:
+        return set() if _has_own_parts(node) else self._arrays.intersection(node.inputs)
+
+    def _is_full(self, code: _Code, arrays: set[Node]) -> bool:
+        count = len(code.arrays) + len(arrays - code.arrays)
+        return code.size > _MOST_CODE or count > self._most_arrays
 
     def _is_repeated(self, node: Node, paths: set[_Path]) -> bool:
         repeated = (math.fsum(path.elements for path in paths) - node.size) * self._costs[node]
@@ -136,9 +150,14 @@ class Survey:
             copies *= node.inputs[0].shape[-1]
         elif node.op == "concat":
             copies = math.ceil(copies * reads)
-            if len(node.inputs) > MOST_CHOICES:  # Each input will have a part of its own.
-                code = _Code(code.size)
+            if _has_own_parts(node):
+                code = _Code(code.size, set(code.arrays))
         return _Path(code, path.result_size, path.elements * reads, copies)
+
+
+def _has_own_parts(node: Node) -> bool:
+    """Whether each of its inputs will be a part of the kernel."""
+    return node.op == "concat" and len(node.inputs) > MOST_CHOICES
 
 
 def _reads(node: Node) -> Iterator[tuple[Node, float]]:

@@ -1,6 +1,6 @@
 """The variables of one kernel's index arithmetic: its axes, and what is derived from them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from gridwarp.graph.affine import ZERO, Affine, variable, weighted_sum
@@ -32,9 +32,12 @@ class Variables:
         return all(v < self.rank for coordinate in index for v, _ in coordinate.terms)
 
     def clamped(self, coordinate: Affine, length: int) -> Affine:
-        if length == 1:
-            return ZERO
-        return variable(self._derive(Derived("clamped", coordinate, length), length))
+        low, high = (min(max(end, 0), length - 1) for end in coordinate.bounds(self.lengths))
+        if low == high:
+            return Affine(low)
+        count = high - low + 1
+        clamped = self._derive(Derived("clamped", coordinate.shifted(-low), count), count)
+        return variable(clamped, 1, low)
 
     def reshaped(
         self, index: Sequence[Affine], shape: Sequence[int], other: Sequence[int]
@@ -63,8 +66,8 @@ class Variables:
         _, of, divisor = self.definitions[v]
         return weighted_sum([(of, 1), (variable(self._quotient_of(v)), -divisor)])
 
-    def helpful_split(self, index: Sequence[Affine]) -> tuple[int, int] | None:
-        """An axis, and a length to split off it, that would spare `index` a division."""
+    def helpful_splits(self, index: Sequence[Affine]) -> Iterator[tuple[int, int]]:
+        """Axes, each with a length to split off it, that would spare `index` a division."""
         pending = [v for coordinate in index for v, _ in coordinate.terms]
         for v in pending:
             kind, of, divisor = self.definitions.get(v, _UNDEFINED)
@@ -72,10 +75,9 @@ class Variables:
                 inner, length = divisor // abs(scale), self.lengths[axis]
                 divides = kind != "clamped" and axis < self.rank and divisor % scale == 0
                 if divides and 1 < inner < length and length % inner == 0:
-                    return axis, inner
+                    yield axis, inner
                 if axis not in pending:
                     pending.append(axis)
-        return None
 
     def _divide(self, number: Affine, divisor: int) -> tuple[Affine, Affine]:
         whole = tuple((v, scale // divisor) for v, scale in number.terms if scale % divisor == 0)

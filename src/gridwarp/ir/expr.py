@@ -192,6 +192,11 @@ def fma(a: Operand, b: Operand, c: Operand) -> Expr:
     return _node("fma", args[0].dtype, args)
 
 
+def high_product(a: Expr, b: Expr) -> Expr:
+    """The upper half of the product of two 32-bit unsigned integers."""
+    return _binary("high_product", a, b)
+
+
 def floor(value: Expr) -> Expr:
     return _node("floor", value.dtype, (value,))
 

@@ -23,6 +23,7 @@ class Buffer:
     pack: int = 1  # The address is a multiple of this many elements.
     size: int = 0  # Elements of scratch; 0 for an argument.
     streams: bool = False  # Every vector stored is aligned, and should bypass the cache.
+    first_lane: int | None = None  # Only an image has one. It takes and gives float32.
 
     def load(self, index: Index, *, in_window: bool = False) -> Expr:
         """Read an element.
@@ -98,6 +99,7 @@ class Loop:
     start: Expr
     stop: Expr
     step: int
+    span: Expr  # At least `stop - start`. On a GPU it depends on the launch's scalars alone.
     steps_back: bool = False  # The counter is at most `stop - step`: see `Kernel.blocks`.
     body: Block = field(default_factory=list)
 
@@ -148,9 +150,8 @@ class Kernel:
         self._width = 1
         self._open_blocks = [_OpenBlock(self.body)]
 
-    def add_buffer(self, dtype: DType, *, writable: bool, pack: int, streams: bool) -> Buffer:
-        name = f"data{len(self.buffers)}"
-        self.buffers.append(Buffer(self, name, dtype, writable, pack, streams=streams))
+    def add_buffer(self, dtype: DType, *, writable: bool) -> Buffer:
+        self.buffers.append(Buffer(self, f"data{len(self.buffers)}", dtype, writable))
         return self.buffers[-1]
 
     def add_scalar(self) -> Expr:
@@ -204,11 +205,16 @@ class Kernel:
         *,
         steps_back: bool = False,
         hoists: bool = False,
+        span: Index | None = None,
     ) -> Iterator[Expr]:
-        """One that `hoists` has its unchanging loads, which must be safe, made in front of it."""
+        """One that `hoists` has its unchanging loads, which must be safe, made in front of it.
+
+        Where the range differs from thread to thread, `span` bounds its length.
+        """
         counter = Expr("counter", self.index_type)
-        bounds = lift(start, self.index_type), lift(stop, self.index_type)
-        loop = Loop(counter, *bounds, step, steps_back)
+        start, stop = lift(start, self.index_type), lift(stop, self.index_type)
+        span = stop - start if span is None else lift(span, self.index_type)
+        loop = Loop(counter, start, stop, step, span, steps_back)
         self.append(loop)
         with self._inside(loop.body, loop if hoists else None):
             yield counter

@@ -13,6 +13,7 @@ from typing import Any, Self, TypeAlias
 from numpy.typing import NDArray
 
 from gridwarp.ir.dtypes import I32, I64, DType
+from gridwarp.ir.image import LANES, Image
 from gridwarp.ir.kernel import Kernel
 
 # An integer on the host, and an expression in a kernel's body unless it is `Fixed`.
@@ -55,17 +56,12 @@ class Pointer:
     pack: int = 1  # The alignment that the kernel relies on, in elements.
     streams: bool = False  # Aligned vectors are written past the cache.
     displacement: int = 0  # Bytes from the origin's address to the one that the kernel gets.
+    image: Image | None = None
 
-
-@dataclass(frozen=True)
-class Traits:
-    """What a schedule may know about a device."""
-
-    is_gpu: bool
-    vector_bytes: int  # The widest register on a CPU; the widest access of one thread on a GPU.
-    permutes: bool = False  # One instruction picks lanes of 32 or 64 bits by run-time indices.
-    sector_bytes: int = 1  # Writing only part of so many aligned bytes is slow.
-    argument_bytes: int = 1 << 30  # The most that one launch takes.
+    @property
+    def first_lane(self) -> int | None:
+        """In an image, the lane of its texel at which the element with offset 0 lies."""
+        return None if self.image is None else self.displacement // self.dtype.size % LANES
 
 
 class Launch:
@@ -120,7 +116,7 @@ class Launch:
                 traits.append((Multiple, leaf.factor))
             elif kind is Pointer:
                 self.pointers.append(leaf)
-                traits.append((leaf.dtype, leaf.writable, leaf.pack, leaf.streams))
+                traits.append((leaf.dtype, leaf.writable, leaf.pack, leaf.streams, leaf.first_lane))
             elif kind is Reach:
                 self._reach = max(self._reach, leaf)
             elif isinstance(leaf, tuple):
@@ -136,9 +132,10 @@ def _symbolic(node: Any, kernel: Kernel) -> Any:
     if kind is Multiple:
         return kernel.add_scalar() * node.factor
     if kind is Pointer:
-        return kernel.add_buffer(
-            node.dtype.carrier, writable=node.writable, pack=node.pack, streams=node.streams
-        )
+        dtype = node.dtype.carrier if node.image is None else node.dtype.working
+        buffer = kernel.add_buffer(dtype, writable=node.writable)
+        buffer.pack, buffer.streams, buffer.first_lane = node.pack, node.streams, node.first_lane
+        return buffer
     if isinstance(node, tuple):
         return tuple.__new__(kind, [_symbolic(leaf, kernel) for leaf in node])
     return node

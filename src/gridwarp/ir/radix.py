@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from gridwarp.ir.dtypes import I64, U32, U64
-from gridwarp.ir.expr import Expr
+from gridwarp.ir.dtypes import I64, U32
+from gridwarp.ir.expr import Expr, high_product
 from gridwarp.ir.launch import Fixed, Size
 
 
@@ -19,8 +19,8 @@ class Radix(NamedTuple):
         if isinstance(self.base, Fixed) or number.dtype is I64:
             quotient = number // self.base
         else:
-            product = number.cast(U32).cast(U64) * self.multiplier.cast(U32).cast(U64)
-            quotient = (product >> self.shift.cast(U32).cast(U64)).cast(number.dtype)
+            product = high_product(number.cast(U32) << 1, self.multiplier.cast(U32))
+            quotient = (product >> self.shift.cast(U32)).cast(number.dtype)
         return quotient, number - quotient * self.base
 
 
@@ -28,5 +28,5 @@ def radix(base: int) -> Radix:
     if isinstance(base, Fixed):
         return Radix(base, None, None)
     # Exact for numbers below 2**31. The multiplier has 32 bits, and travels as a signed integer.
-    shift = 31 + (base - 1).bit_length()
-    return Radix(base, -(-(1 << shift) // base) - (1 << 32), shift)
+    shift = (base - 1).bit_length()
+    return Radix(base, -(-(1 << 31 + shift) // base) - (1 << 32), shift)

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from gridwarp.ir.convert import as_stored
-from gridwarp.ir.dtypes import STORABLE, DType
+from gridwarp.ir.convert import as_stored, widen
+from gridwarp.ir.dtypes import F32, STORABLE, DType
 from gridwarp.ir.expr import Expr, Index
+from gridwarp.ir.image import Image
 from gridwarp.ir.launch import CACHE_LINE, Fixed, Multiple, Pointer, Size
 
 # Axes of channels or components up to this long are compiled in, and unrolled.
@@ -32,7 +33,17 @@ class Strided(NamedTuple):
         return element
 
     def store(self, index: Sequence[Index], value: Expr) -> None:
-        self.buffer.store(self.offset(index), as_stored(value, self.dtype))
+        element = as_stored(value, self.dtype)
+        if self.buffer.first_lane is not None:  # Already rounded, since drivers may truncate.
+            element = widen(element, self.dtype, F32)
+        self.buffer.store(self.offset(index), element)
+
+    @property
+    def lane_axis(self) -> int | None:
+        """In an image, the axis that runs along the lanes of a texel, if there is one."""
+        if self.buffer.image is None:
+            return None
+        return next((axis for axis, stride in enumerate(self.strides) if abs(stride) == 1), None)
 
     def viewed(self, start: int, shape: Sequence[int], strides: Sequence[int]) -> "Strided":
         """Other elements of the same buffer, of which the first is `start` past this one's."""
@@ -101,9 +112,14 @@ def strided(
     *,
     alignment: int = 1,
     writable: bool = False,
+    displacement: int = 0,
+    image: Image | None = None,
 ) -> Strided:
     """Describe a tensor. An axis of length 1 gets stride 0, and so broadcasts."""
-    pointer = Pointer(origin, dtype, _extent(shape, strides), alignment, writable)
+    extent = _extent(shape, strides)
+    pointer = Pointer(
+        origin, dtype, extent, alignment, writable, displacement=displacement, image=image
+    )
     return Strided(pointer, dtype, tuple(shape), _broadcasting(shape, strides))
 
 

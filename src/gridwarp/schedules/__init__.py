@@ -3,12 +3,14 @@
 from typing import TypeAlias
 
 from gridwarp.ir.kernel import Kernel
-from gridwarp.ir.launch import Launch, Traits
+from gridwarp.ir.launch import Launch
+from gridwarp.ir.traits import Traits
 from gridwarp.ops.invert import Invert
 from gridwarp.ops.map import Map
 from gridwarp.ops.resize import Resize
 from gridwarp.ops.sample import Sample
 from gridwarp.schedules import cpu, gpu
+from gridwarp.schedules.gpu.texels import with_texel_strides
 from gridwarp.schedules.maps import arrange
 from gridwarp.schedules.points import merge_narrow_rows
 
@@ -26,7 +28,7 @@ def schedule(op: Operator, traits: Traits) -> Launch:
         launch = family.resize(op, traits)
     else:
         launch = family.sample(merge_narrow_rows(op), traits)
-    return launch
+    return with_texel_strides(launch)
 
 
 def _invert(kernel: Kernel, op: Invert) -> None:

@@ -30,13 +30,27 @@ def adopt(array: Any, name: str, *, is_input: bool) -> Any:
         from gridwarp.api.arrays.cupy_kind import CupyKind
 
         KINDS[type(array)] = CupyKind()
+    elif _is_instance(array, "pyopencl.array", "Array"):
+        from gridwarp.api.arrays.pyopencl_kind import PyOpenCLKind
+
+        KINDS[type(array)] = PyOpenCLKind()
     elif hasattr(array, "__dlpack__"):
         return borrow(array, name)
     else:
         raise TypeError(
-            f"{name} must be a NumPy, PyTorch, CuPy or DLPack array, got {type(array).__name__}"
+            f"{name} must be a gw.Array or a NumPy, PyTorch, CuPy, pyopencl or DLPack array, "
+            f"got {type(array).__name__}"
         )
     return array
+
+
+def is_array(value: object) -> bool:
+    kind = type(value)
+    return (
+        kind in KINDS
+        or hasattr(kind, "__dlpack__")
+        or _is_instance(value, "pyopencl.array", "Array")
+    )
 
 
 def _is_instance(array: object, module: str, class_name: str) -> bool:

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from gridwarp.graph.node import Form
 from gridwarp.ir.dtypes import STORABLE, DType
+from gridwarp.ir.image import Image
 
 Key: TypeAlias = tuple[Hashable, ...]
 
@@ -20,6 +22,9 @@ class ArrayInfo(NamedTuple):
     dtype: DType
     device: str
     alignment: int = 16  # In bytes. Every allocator gives this much unasked.
+    form: Form | None = None
+    image: Image | None = None
+    offset: int = 0  # Bytes from the start of its memory object, on a device without pointers.
 
     @property
     def byte_range(self) -> tuple[int, int]:
@@ -30,6 +35,8 @@ class ArrayInfo(NamedTuple):
 
 
 class ArrayKind(ABC):
+    keeps_forms = False
+
     @abstractmethod
     def inspect(self, array: Any, addresses: list[int]) -> Key:
         """Append the first element's address, and return what decides all that `describe` says.
@@ -55,6 +62,10 @@ class ArrayKind(ABC):
 
     def before_write(self, array: Any) -> None:  # noqa: B027
         """Check or note that `array` is about to be written."""
+
+    def version(self, array: Any) -> object:
+        """Something quick to get that changes when the array does, as far as can be told."""
+        return None
 
 
 def storable(type_name: str, name: str) -> DType:

@@ -23,6 +23,8 @@ from gridwarp.ir.storage import alignment_of, dense_strides
 _DATA_FIELD = object.__basicsize__
 _word_at = ctypes.c_size_t.from_address
 
+_COMPARED_ELEMENTS, _SAMPLED_ELEMENTS = 1 << 14, 256
+
 
 def address_of(array: NDArray[Any]) -> int:
     return _word_at(id(array) + _DATA_FIELD).value
@@ -77,3 +79,9 @@ class NumpyKind(ArrayKind):
     def before_write(self, array: NDArray[Any]) -> None:
         if not array.flags.writeable:
             raise ValueError("out must be writable, got a read-only array")
+
+    def version(self, array: NDArray[Any]) -> object:
+        """NumPy counts no writes. A large array is judged by an even sample of its elements."""
+        step = array.size // _SAMPLED_ELEMENTS | 1
+        sample = array if array.size <= _COMPARED_ELEMENTS else array.flat[::step]
+        return address_of(array), sample.tobytes()

@@ -86,6 +86,9 @@ class TorchKind(ArrayKind):
     def before_write(self, array: torch.Tensor) -> None:
         torch.autograd.graph.increment_version(array)
 
+    def version(self, array: torch.Tensor) -> object:
+        return array.data_ptr(), array.is_inference() or array._version
+
 
 def _needs_gradient(array: torch.Tensor) -> bool:
     if array.requires_grad and torch.is_grad_enabled():

@@ -1,11 +1,13 @@
 """The host processor as a device."""
 
-import time
+import ctypes
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
+from gridwarp.backends.abilities import BEST
 from gridwarp.backends.cpu import bundle as bundling
 from gridwarp.backends.cpu.jit import link
 from gridwarp.backends.cpu.pool import Pool
@@ -13,8 +15,9 @@ from gridwarp.backends.cpu.render import ENTRY, render
 from gridwarp.backends.cpu.target import host_target
 from gridwarp.backends.cpu.threads import available_cpus
 from gridwarp.backends.device import Constant, Device, Runner
+from gridwarp.backends.memory import Address
 from gridwarp.ir.bundle import Bundle
-from gridwarp.ir.launch import Launch
+from gridwarp.ir.launch import CACHE_LINE, Launch
 
 # Elements read, below which waking another thread costs more than it saves.
 _WORK_A_THREAD = 1 << 16
@@ -29,12 +32,9 @@ class _Compiled(NamedTuple):
 class CpuDevice(Device[_Compiled]):
     def __init__(self) -> None:
         self.target = host_target()
-        super().__init__("cpu", self.target.traits)
+        description = f"{self.target.cpu}, {8 * self.target.vector_bytes}-bit vectors"
+        super().__init__("cpu", description, self.target.traits, BEST["cpu"])
         self.pool = Pool(self.target, available_cpus())
-
-    def describe(self) -> str:
-        bits = 8 * self.target.vector_bytes
-        return f"{self.target.cpu}, {bits}-bit vectors, {self.pool.threads} threads"
 
     def prepare(self, bundle: Bundle) -> Runner:
         parts = bundle.parts
@@ -56,14 +56,18 @@ class CpuDevice(Device[_Compiled]):
     def upload(self, values: NDArray[Any]) -> Constant:
         return Constant(values.ctypes.data, values)
 
+    def allocate(self, size: int) -> Address:
+        memory = np.empty(size + CACHE_LINE, np.uint8)
+        return Address(-(-memory.ctypes.data // CACHE_LINE) * CACHE_LINE, memory)
+
+    def write(self, address: Address, values: NDArray[Any]) -> None:
+        ctypes.memmove(address, values.ctypes.data, values.nbytes)
+
+    def download(self, values: NDArray[Any], address: int, stream: int) -> None:
+        ctypes.memmove(values.ctypes.data, address, values.nbytes)
+
     def synchronize(self) -> None:
         """Every launch has finished when it returns."""
-
-    def timestamp(self, stream: int) -> float:
-        return time.perf_counter()
-
-    def seconds_between(self, start: float, end: float) -> float:
-        return end - start
 
     def _compile(self, launch: Launch) -> _Compiled:
         kernel = launch.trace()

@@ -6,13 +6,13 @@ A kernel becomes `kernel(scalars, pointers, scratch, first, last)`, which runs a
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gridwarp.backends.cpu.elementary import in_software
 from gridwarp.backends.cpu.memory import Memory
 from gridwarp.backends.cpu.target import Target
 from gridwarp.backends.cpu.vectors import Vectors, literal, llvm_type, split_type, typed, vector_of
 from gridwarp.backends.render import Renderer, Value
 from gridwarp.ir.convert import float_to_half_in_software, half_to_float_in_software
-from gridwarp.ir.dtypes import U32, DType
+from gridwarp.ir.dtypes import U32, U64, DType
+from gridwarp.ir.elementary import in_software
 from gridwarp.ir.expr import Expr, const
 from gridwarp.ir.kernel import (
     Assign,
@@ -82,7 +82,7 @@ class _LlvmRenderer(Renderer):
         first, last = Expr("first", kernel.index_type), Expr("last", kernel.index_type)
         for bound in (first, last):
             self.bind(bound, self.vectors.convert("trunc", Value(f"%{bound.op}", "i64"), index))
-        self._loop(Loop(kernel.group, first, last, 1, body=kernel.body))
+        self._loop(Loop(kernel.group, first, last, 1, last - first, body=kernel.body))
         if any(buffer.streams for buffer in kernel.buffers):
             self.emit("fence seq_cst")  # Streamed stores are not otherwise ordered.
         return "\n".join(
@@ -132,6 +132,9 @@ class _LlvmRenderer(Renderer):
                 return self._select(*args)
             case "elementary":
                 return self._elementary(expr, args)
+            case "high_product":
+                a, b = (arg.cast(U64) for arg in expr.args)
+                return self.value((a * b >> 32).cast(U32))
             case "all":
                 bits = convert("bitcast", args[0], f"i{width}")
                 return self.pure("i1", f"icmp eq {typed(bits)}, -1", [bits])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import llvmlite.binding as llvm
 
 from gridwarp.errors import check_choice
-from gridwarp.ir.launch import Traits
+from gridwarp.ir.traits import Traits
 
 # Instruction sets that GRIDWARP_CPU_TARGET may limit an x86 processor to.
 _X86_LEVELS = {

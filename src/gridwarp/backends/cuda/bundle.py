@@ -5,26 +5,24 @@ A row of the grid is a round. A block finds its part, and its place there, from 
 
 import struct
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
-from gridwarp.backends.clike import render
-from gridwarp.backends.cuda.dialect import CUDA
+from gridwarp.backends.clike import Dialect, SourceRenderer, braced
+from gridwarp.backends.cuda.dialect import CUDA, PREAMBLE
 from gridwarp.ir.bundle import Bundle, Family
-from gridwarp.ir.kernel import Kernel
+from gridwarp.ir.kernel import Buffer, Kernel
 from gridwarp.ir.launch import Launch, Pointer
 
-_BLOCKS_A_ROUND = 512
-_MOST_ROUNDS = 65535
-_NEVER = (1 << 31) - 1  # The first column of a row that holds no part.
+_KERNEL = 'extern "C" __global__ void __launch_bounds__({threads}) {name}({parameters})'
+_SCRATCH = "__shared__ __align__(16) {type} {name}[{size}];"
 
-_PART = replace(
-    CUDA,
-    preamble="",
-    signature="__device__ __forceinline__ void {name}"
-    "(unsigned group, unsigned thread, char* pool, {parameters})",
-    operations={**CUDA.operations, "group": "group", "thread": "thread"},
-    scratch="{type}* {name} = ({type}*) (pool + {offset});",
+_PART_DIALECT = replace(CUDA, operations={**CUDA.operations, "group": "group", "thread": "thread"})
+_PART = (
+    "__device__ __forceinline__ void {name}"
+    "(unsigned group, unsigned thread, char* pool, {parameters})"
 )
+_PART_SCRATCH = "{type}* {name} = ({type}*) (pool + {offset});"
 
 _FAMILY = """\
   if (blockIdx.x < {end}) {{
@@ -52,18 +50,18 @@ def name_of(bundle: Bundle) -> str:
 
 def source(bundle: Bundle) -> str:
     if len(bundle.parts) == 1:
-        return render(bundle.parts[0].trace(), CUDA)
+        return "\n".join([PREAMBLE, *_function(bundle.parts[0].trace(), _KERNEL, _SCRATCH, CUDA)])
     kernels = [family.parts[0].trace() for family in bundle.families]
-    lines, members, calls = [CUDA.preamble], [], []
+    lines, members, calls = [PREAMBLE], [], []
     for n, (family, kernel) in enumerate(zip(bundle.families, kernels, strict=True)):
         kernel.name += str(n)
-        lines += [render(kernel, _PART), *_row_types(n, kernel)]
+        lines += [*_function(kernel, _PART, _PART_SCRATCH, _PART_DIALECT), *_row_types(n, kernel)]
         members.append(f"  Pointers{n} pointers{n}[{family.capacity}];")
         calls.append(_call(n, family, kernel, bundle))
     members += [f"  Numbers{n} numbers{n}[{f.capacity}];" for n, f in enumerate(bundle.families)]
     pool_bytes = max(kernel.scratch_offsets()[-1] for kernel in kernels)
     pool = f"__shared__ __align__(16) char pool[{pool_bytes}]" if pool_bytes else "char* pool = 0"
-    signature = CUDA.signature.format(
+    signature = _KERNEL.format(
         name=name_of(bundle), parameters="const __grid_constant__ All all", threads=bundle.threads
     )
     body = [f"{signature} {{", f"  {pool};", *calls, "}", ""]
@@ -74,28 +72,37 @@ def arguments(bundle: Bundle) -> Arguments:
     if len(bundle.parts) == 1:
         (part,) = bundle.parts
         return Arguments((part.groups, 1), [*part.pointers], _packed(part, part.scalars))
-    rounds = min(
-        max(1, bundle.groups // max(_BLOCKS_A_ROUND, 16 * len(bundle.parts))), _MOST_ROUNDS
-    )
+    grid, families = bundle.grid()
     pointers: list[Pointer | None] = []
-    rows, first = [], 0
-    for family in bundle.families:
-        for part in family.parts:
-            share = -(-part.groups // (rounds * bundle.threads // part.threads))
-            pointers += part.pointers
-            rows.append(_row(part, [first, share, part.groups, *part.scalars]))
-            first += share
-        spare = family.capacity - len(family.parts)
-        pointers += [None] * (spare * len(part.pointers))
-        rows += [_row(part, [_NEVER, 0, 0, *part.scalars])] * spare
-    return Arguments((first, rounds), pointers, b"".join(rows))
+    rows = []
+    for first, share, groups, part in chain(*families):
+        pointers += part.pointers if groups else [None] * len(part.pointers)
+        rows.append(_row(part, [first, share, groups, *part.scalars]))
+    return Arguments(grid, pointers, b"".join(rows))
+
+
+def _function(kernel: Kernel, signature: str, scratch: str, dialect: Dialect) -> list[str]:
+    types = dialect.types
+    parameters = [
+        f"{_pointer_type(buffer)} __restrict__ {buffer.name}" for buffer in kernel.buffers
+    ]
+    parameters += (f"{types[scalar.dtype]} n{i}" for i, scalar in enumerate(kernel.scalars))
+    declarations = [
+        scratch.format(type=types[buffer.dtype], name=buffer.name, size=buffer.size, offset=offset)
+        for buffer, offset in zip(kernel.scratch, kernel.scratch_offsets(), strict=False)
+    ]
+    header = signature.format(
+        name=kernel.name, parameters=", ".join(parameters), threads=kernel.threads
+    )
+    return braced(header, [*declarations, *SourceRenderer(kernel, dialect).body(kernel.body)])
+
+
+def _pointer_type(buffer: Buffer) -> str:
+    return f"{'' if buffer.writable else 'const '}{CUDA.types[buffer.dtype]}*"
 
 
 def _row_types(n: int, kernel: Kernel) -> list[str]:
-    pointers = (
-        f"{'' if buffer.writable else 'const '}{CUDA.types[buffer.dtype]}* {buffer.name};"
-        for buffer in kernel.buffers
-    )
+    pointers = (f"{_pointer_type(buffer)} {buffer.name};" for buffer in kernel.buffers)
     numbers = ", ".join(["first, share, groups", *(f"n{i}" for i in range(len(kernel.scalars)))])
     return [
         f"struct Pointers{n} {{ {' '.join(pointers)} }};",

@@ -10,14 +10,17 @@ from typing import Any
 from cuda.bindings import driver
 from numpy.typing import NDArray
 
+from gridwarp.backends.abilities import BEST
 from gridwarp.backends.cuda import bundle as bundling
 from gridwarp.backends.cuda.compiler import compile_cubin, nvrtc_version
 from gridwarp.backends.cuda.driver import checked, initialise, new_event, using
 from gridwarp.backends.cuda.memory import Allocator
 from gridwarp.backends.device import Constant, Device, Runner
+from gridwarp.backends.memory import Address, Pool, size_class
 from gridwarp.errors import DeviceError
 from gridwarp.ir.bundle import Bundle
-from gridwarp.ir.launch import Pointer, Traits
+from gridwarp.ir.launch import Pointer
+from gridwarp.ir.traits import Traits
 
 TRAITS = Traits(is_gpu=True, vector_bytes=16, sector_bytes=32, argument_bytes=32760)
 
@@ -25,19 +28,23 @@ _CONFIG_BYTES = 56
 _BUFFER_KEY, _SIZE_KEY = 1, 2  # Keys of a launch's `extra` list.
 
 
-def device_descriptions() -> list[str]:
+def descriptions() -> list[str]:
     initialise()
-    compiler = nvrtc_version()
+    versions = f"{nvrtc_version()}, driver for CUDA {checked(driver.cuDriverGetVersion())}"
     handles = (checked(driver.cuDeviceGet(i)) for i in range(checked(driver.cuDeviceGetCount())))
-    return [f"{_name(handle)}, {_architecture(handle)}, {compiler}" for handle in handles]
+    return [f"{_name(handle)}, {_architecture(handle)}, {versions}" for handle in handles]
+
+
+def open_device(ordinal: int) -> "CudaDevice":
+    found = descriptions()
+    if ordinal >= len(found):
+        raise DeviceError(f"there is no cuda:{ordinal}: {len(found)} GPUs are visible")
+    return CudaDevice(ordinal, found[ordinal])
 
 
 class CudaDevice(Device[Any]):
-    def __init__(self, ordinal: int) -> None:
-        descriptions = device_descriptions()
-        if ordinal >= len(descriptions):
-            raise DeviceError(f"there is no cuda:{ordinal}: {len(descriptions)} GPUs are visible")
-        super().__init__(f"cuda:{ordinal}", TRAITS)
+    def __init__(self, ordinal: int, description: str) -> None:
+        super().__init__(f"cuda:{ordinal}", description, TRAITS, BEST["cuda"])
         handle = checked(driver.cuDeviceGet(ordinal))
         self._architecture = _architecture(handle)
         self._context = checked(driver.cuDevicePrimaryCtxRetain(handle))
@@ -48,28 +55,22 @@ class CudaDevice(Device[Any]):
         address = checked(driver.cuGetProcAddress(b"cuLaunchKernelEx", 13000, 0))
         self._launch = ctypes.CFUNCTYPE(ctypes.c_int)(int(address))
         self.allocator = Allocator(handle, self._context)
+        self._pool = Pool(destroy=lambda allocation: None)  # The allocator sees them dropped.
 
     def synchronize(self) -> None:
         with using(self._context):
             checked(driver.cuCtxSynchronize())
 
-    def timestamp(self, stream: int) -> Any:
+    def timed(self, runner: Runner, addresses: list[int], stream: int) -> Callable[[], float]:
         with using(self._context):
-            event = checked(driver.cuEventCreate(0))
-            checked(driver.cuEventRecord(event, stream))
-        return event
-
-    def seconds_between(self, start: Any, end: Any) -> float:
-        with using(self._context):
-            checked(driver.cuEventSynchronize(end))
-            milliseconds: float = checked(driver.cuEventElapsedTime(start, end))
-            driver.cuEventDestroy(start)
-            driver.cuEventDestroy(end)
-        return milliseconds / 1000
+            start, end = (checked(driver.cuEventCreate(0)) for _ in range(2))
+            checked(driver.cuEventRecord(start, stream))
+            runner(addresses, stream)
+            checked(driver.cuEventRecord(end, stream))
+        return lambda: self._seconds_between(start, end)
 
     def prepare(self, bundle: Bundle) -> Runner:
-        key = tuple((family.parts[0].key, family.capacity) for family in bundle.families)
-        compiled = self.compiled(key, lambda: self._compile(bundle))
+        compiled = self.compiled(bundle.key, lambda: self._compile(bundle))
         return self._bind(bundle, compiled, self.upload_tables(bundle))
 
     def source(self, bundle: Bundle) -> str:
@@ -79,14 +80,28 @@ class CudaDevice(Device[Any]):
         allocation = self.allocator.allocate(values.nbytes, values.ctypes.data)
         return Constant(allocation.address, allocation)
 
-    def download(self, host: int, address: int, size: int, stream: int) -> None:
-        """Copy to the host once the stream's work is done."""
+    def allocate(self, size: int) -> Address:
+        size = size_class(size)
+
+        def create() -> tuple[int, object]:
+            self.after_launch(0, None)
+            allocation = self.allocator.allocate(size)
+            return allocation.address, allocation
+
+        return self._pool.take(size, size, create)
+
+    def write(self, address: Address, values: NDArray[Any]) -> None:
         with using(self._context):
-            checked(driver.cuMemcpyDtoHAsync(host, address, size, stream))
+            checked(driver.cuMemcpyHtoD(int(address), values.ctypes.data, values.nbytes))
+
+    def download(self, values: NDArray[Any], address: int, stream: int) -> None:
+        with using(self._context):
+            host = values.ctypes.data
+            checked(driver.cuMemcpyDtoHAsync(host, int(address), values.nbytes, stream))
             checked(driver.cuStreamSynchronize(stream))
 
     def after_launch(self, stream: int, memory: object) -> None:
-        """Note that a launch reads gridwarp's own memory, which a captured graph needs for good."""
+        """A captured graph needs that memory for good."""
         if stream and driver.cuStreamIsCapturing(stream)[1]:
             self._captured[id(memory)] = memory
         elif self.allocator.has_waste:
@@ -111,6 +126,14 @@ class CudaDevice(Device[Any]):
             checked(driver.cuEventRecord(event, 0))
             self._borrowed.append((event, owner))
         self.after_launch(0, owner)
+
+    def _seconds_between(self, start: Any, end: Any) -> float:
+        with using(self._context):
+            checked(driver.cuEventSynchronize(end))
+            milliseconds: float = checked(driver.cuEventElapsedTime(start, end))
+            driver.cuEventDestroy(start)
+            driver.cuEventDestroy(end)
+        return milliseconds / 1000
 
     def _compile(self, bundle: Bundle) -> Any:
         code = compile_cubin(self.source(bundle), self._architecture)

@@ -3,7 +3,7 @@
 from gridwarp.backends.clike import Dialect
 from gridwarp.ir import dtypes
 
-_PREAMBLE = """\
+PREAMBLE = """\
 template <class T, int N> struct alignas(sizeof(T) * N) Pack { T at[N]; };
 template <class To, class From> __device__ To bitcast(From x) {
   To y; memcpy(&y, &x, sizeof y); return y;
@@ -17,8 +17,6 @@ __device__ unsigned short float_to_half(float x) {
 """
 
 CUDA = Dialect(
-    preamble=_PREAMBLE,
-    signature='extern "C" __global__ void __launch_bounds__({threads}) {name}({parameters})',
     types={
         dtypes.TRUTH: "bool",
         dtypes.F32: "float",
@@ -41,13 +39,14 @@ CUDA = Dialect(
         "floor": "floor({0})",
         "rint": "rint({0})",
         "fma": "fma({0}, {1}, {2})",
+        "high_product": "__umulhi({0}, {1})",
         "bitcast": "bitcast<{type}>({0})",
         "half_to_float": "half_to_float({0})",
         "float_to_half": "float_to_half({0})",
     },
-    buffer="{const}{type}* __restrict__ {name}",
-    scratch="__shared__ __align__(16) {type} {name}[{size}];",
-    loop_prefix="#pragma unroll 1",
+    qualifiers={"": "const "},
+    suffixes={dtypes.F32: "f", dtypes.U64: "u"},
+    loop_prefix=("#pragma unroll 1",),
     barrier="__syncthreads();",
     infinity="__int_as_float(0x7f800000)",
     nan="__int_as_float(0x7fc00000)",

@@ -6,10 +6,10 @@ from typing import Any
 
 from cuda.bindings import driver
 
-from gridwarp.errors import DeviceError
+from gridwarp.errors import DeviceError, FullError
 
 _REMEDIES = {
-    "CUDA_ERROR_OUT_OF_MEMORY": "the GPU's memory is full",
+    "CUDA_ERROR_OUT_OF_MEMORY": "the GPU's memory is full: drop some arrays, or use smaller ones",
     "CUDA_ERROR_NO_DEVICE": "no NVIDIA GPU is visible; check CUDA_VISIBLE_DEVICES",
     "CUDA_ERROR_NOT_INITIALIZED": "a forked child cannot use CUDA; start it with 'spawn'",
 }
@@ -20,7 +20,8 @@ def checked(result: tuple[Any, ...]) -> Any:
     status, *values = result
     if status:
         remedy = _REMEDIES.get(status.name, "the CUDA driver failed")
-        raise DeviceError(f"{remedy} ({status.name})")
+        kind = FullError if status.name == "CUDA_ERROR_OUT_OF_MEMORY" else DeviceError
+        raise kind(f"{remedy} ({status.name})")
     return values[0] if values else None
 
 

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from gridwarp.ir.kernel import Kernel
-from gridwarp.ir.launch import Fixed, Launch, Traits
+from gridwarp.ir.launch import Fixed, Launch
+from gridwarp.ir.traits import Traits
 from gridwarp.ops.resize import Resize
 from gridwarp.schedules.cpu.lanes import lanes_for, streamed, unrolled_lanes_for
 from gridwarp.schedules.tiles import Cut, cut, is_channel_last, tile_bounds, tile_count

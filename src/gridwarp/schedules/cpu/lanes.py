@@ -1,7 +1,8 @@
 """Choosing how many lanes a loop has, and how its vectors are stored."""
 
-from gridwarp.ir.launch import CACHE_LINE, Fixed, Traits
+from gridwarp.ir.launch import CACHE_LINE, Fixed
 from gridwarp.ir.storage import Strided
+from gridwarp.ir.traits import Traits
 from gridwarp.schedules.tiles import is_channel_last
 
 _UNROLLED_VECTORS = 4

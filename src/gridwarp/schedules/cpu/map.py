@@ -11,7 +11,8 @@ from itertools import product
 
 from gridwarp.ir.expr import Index
 from gridwarp.ir.kernel import Kernel
-from gridwarp.ir.launch import Launch, Traits
+from gridwarp.ir.launch import Launch
+from gridwarp.ir.traits import Traits
 from gridwarp.ops.map import Map
 from gridwarp.schedules.cpu.lanes import fills_lines, lanes_for, unrolled_lanes_for
 from gridwarp.schedules.maps import Arranged, Bands, Roles

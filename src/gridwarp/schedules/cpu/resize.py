@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from gridwarp.ir.launch import Fixed, Launch, Traits
+from gridwarp.ir.launch import Fixed, Launch
+from gridwarp.ir.traits import Traits
 from gridwarp.ops.resize import Resize
 from gridwarp.schedules.cpu.direct import direct
 from gridwarp.schedules.cpu.lanes import lanes_for, streamed, unrolled_lanes_for

@@ -13,7 +13,8 @@ from typing import Literal
 from gridwarp.ir.dtypes import DType
 from gridwarp.ir.expr import Expr, Index, all_lanes, every, select, unequal
 from gridwarp.ir.kernel import Buffer, Kernel
-from gridwarp.ir.launch import CACHE_LINE, Fixed, Launch, Traits
+from gridwarp.ir.launch import CACHE_LINE, Fixed, Launch
+from gridwarp.ir.traits import Traits
 from gridwarp.ops.sample import Anchor, Layer, Sample, Sampler
 from gridwarp.schedules.cpu.lanes import lanes_for
 from gridwarp.schedules.tiles import (

@@ -8,10 +8,12 @@ import math
 from itertools import product
 
 from gridwarp.ir.kernel import Kernel
-from gridwarp.ir.launch import Launch, Traits
+from gridwarp.ir.launch import Launch
+from gridwarp.ir.traits import Traits
 from gridwarp.ops.map import Map
 from gridwarp.ops.steps import Coordinate, Element
-from gridwarp.schedules.gpu.threads import GROUP_THREADS, Boxes, boxes
+from gridwarp.schedules.gpu.texels import texel_lanes
+from gridwarp.schedules.gpu.threads import Boxes, boxes, group_size
 from gridwarp.schedules.maps import Arranged, Bands, Roles
 from gridwarp.schedules.tiles import power_of_two_below
 
@@ -36,6 +38,8 @@ def map_(arranged: Arranged, traits: Traits) -> Launch:
     pack = written.buffer.pack if result.strides[-1] == 1 else 1
     box = {axis: int(shape[axis]) for axis in roles.short}
     box[run] = math.gcd(pack // math.gcd(pack, result.strides[run]), shape[run])
+    if lanes := texel_lanes(result):
+        box[run] = lanes if result.lane_axis == run else 1
     inner, patch = [run], {}
     if cross is not None:
         inner.append(cross)
@@ -43,7 +47,7 @@ def map_(arranged: Arranged, traits: Traits) -> Launch:
         width = min(_PACKED_PATCH if box[run] > 1 else _UNPACKED_PATCH, shape[run] // box[run])
         patch[run] = power_of_two_below(width)
         patch[cross] = power_of_two_below(
-            min(GROUP_THREADS // patch[run], shape[cross] // box[cross])
+            min(group_size(traits) // patch[run], shape[cross] // box[cross])
         )
 
     elements = math.prod(box.values())
@@ -53,10 +57,11 @@ def map_(arranged: Arranged, traits: Traits) -> Launch:
     unroll = _UNROLLED_STEPS if roles.is_cheap else _UNROLLED_HEAVY_STEPS
     wide_axes = [axis for axis in box if box[axis] > 1]
     op = op.with_formulas(lambda formula: formula.unrolled(unroll).aligned(wide_axes, widest))
-    wanted = min(_THREAD_BYTES // size, _THREAD_ELEMENTS) if roles.is_light else 1
+    wanted = min(_THREAD_BYTES // size, _THREAD_ELEMENTS) if roles.is_light else elements
+    spread = max(traits.tuning.scaled(wanted) // elements, 1)
     order = [*inner, *(axis for axis in reversed(range(len(shape))) if axis not in inner)]
-    threads = boxes(shape, order, box, inner, patch, spread=max(wanted // elements, 1))
-    return threads.launch(_map, op._replace(result=result._replace(shape=())), bands)
+    threads = boxes(shape, order, box, inner, patch, spread)
+    return threads.launch(traits, _map, op._replace(result=result._replace(shape=())), bands)
 
 
 def _most_elements(op: Map, roles: Roles) -> int:

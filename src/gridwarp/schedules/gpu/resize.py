@@ -11,10 +11,12 @@ import numpy as np
 
 from gridwarp.ir.expr import Expr, minimum
 from gridwarp.ir.kernel import Kernel
-from gridwarp.ir.launch import Fixed, Launch, Traits
+from gridwarp.ir.launch import Fixed, Launch, Size
 from gridwarp.ir.storage import Strided, constant
+from gridwarp.ir.traits import Traits
 from gridwarp.ops.resize import Resize
 from gridwarp.schedules.gpu.shrink import shrink
+from gridwarp.schedules.gpu.texels import texel_lanes
 from gridwarp.schedules.gpu.threads import Boxes, boxes
 from gridwarp.schedules.tiles import ceil_div, is_channel_last, power_of_two_below
 
@@ -31,30 +33,35 @@ def resize(op: Resize, traits: Traits) -> Launch:
     pack = min(
         traits.vector_bytes // max(op.source.dtype.size, op.result.dtype.size), _BOX_ELEMENTS
     )
+    tuning = traits.tuning
     ends_along_rows = op.rule.order[-1] == len(op.axes) - 1
-    if ends_along_rows and down.taps * along.taps > _MOST_DIRECT_TAPS and not op.skips_columns:
-        launch = shrink(op, pack)
+    has_many_taps = down.taps * along.taps > _MOST_DIRECT_TAPS
+    if ends_along_rows and has_many_taps and not op.skips_columns and not tuning.is_direct:
+        launch = shrink(op, pack, traits)
         if launch is not None:
             return launch
 
     fastest = 1 if is_channel_last(op.result) else last
     op = op._replace(source=op.source.packed(1, pack), result=op.result.packed(fastest, pack))
-    box = {fastest: op.result.buffer.pack}
+    box = {fastest: texel_lanes(op.result) or op.result.buffer.pack}
     if op.link is not None:
         op = op._replace(link=op.link.aligned([fastest], box[fastest]))
     if fastest == last:
-        elements = _BOX_ELEMENTS * (2 if op.rule.dtype is None else 1)
+        elements = tuning.scaled(_BOX_ELEMENTS * (2 if op.rule.dtype is None else 1))
         box[1] = power_of_two_below(min(shape[1], elements // box[last]))
+    else:
+        box[last] = min(tuning.scaled(1), shape[last])
     order = [fastest, *(axis for axis in range(last, -1, -1) if axis != fastest)]
     source_rows = op.source.shape[-2]
     grows = op.rows_last and 2 * _BAND <= source_rows < shape[-2] <= _MOST_GROWTH * source_rows
-    if not grows or down.weights is None or not isinstance(down.taps, Fixed):
-        return boxes(shape, order, box, [fastest]).launch(_direct_resize, op)
+    if not grows or down.weights is None or not isinstance(down.taps, Fixed) or tuning.is_direct:
+        return boxes(shape, order, box, [fastest]).launch(traits, _direct_resize, op)
 
     bands = ceil_div(int(down.starts[-1]) + 1, _BAND)
     first_outputs = np.searchsorted(down.starts, np.arange(bands * _BAND + 1)).astype(np.int32)
     threads = boxes((*shape[:-2], bands, shape[-1]), order, box, [fastest])
-    return threads.launch(_grow, op, constant(first_outputs).specialised(None))
+    most_rows = int(np.diff(first_outputs).max())
+    return threads.launch(traits, _grow, op, constant(first_outputs).specialised(None), most_rows)
 
 
 def _direct_resize(kernel: Kernel, threads: Boxes, op: Resize) -> None:
@@ -63,7 +70,9 @@ def _direct_resize(kernel: Kernel, threads: Boxes, op: Resize) -> None:
             op.compute(kernel, sample, channels, position)
 
 
-def _grow(kernel: Kernel, threads: Boxes, op: Resize, first_outputs: Strided) -> None:
+def _grow(
+    kernel: Kernel, threads: Boxes, op: Resize, first_outputs: Strided, most_rows: Size
+) -> None:
     """`first_outputs` holds, for each input row, the first output row to start there or later."""
     down, earlier = len(op.axes) - 2, op.rule.order[:-1]
     with threads.enter(kernel) as ((sample,), channels, *planes, (band,), columns):
@@ -78,7 +87,7 @@ def _grow(kernel: Kernel, threads: Boxes, op: Resize, first_outputs: Strided) ->
 
         targets = [(channel, x) for x in columns for channel in channels]
         for i in range(_BAND):
-            with kernel.loop(limits[i], limits[i + 1]) as y:
+            with kernel.loop(limits[i], limits[i + 1], span=most_rows) as y:
                 values = op.blend(kernel, down, y, rows.__getitem__, len(targets), first=i)
                 for (channel, x), value in zip(targets, values, strict=True):
                     op.write(kernel, (sample, channel, *plane, y, x), value)

@@ -4,10 +4,13 @@ from collections.abc import Sequence
 from itertools import product
 
 from gridwarp.ir.expr import Expr, Index, equal, known_divisor, minimum
+from gridwarp.ir.image import LANES
 from gridwarp.ir.kernel import Kernel
-from gridwarp.ir.launch import Fixed, Launch, Multiple, Size, Traits
+from gridwarp.ir.launch import Fixed, Launch, Multiple, Size
+from gridwarp.ir.traits import Traits
 from gridwarp.ops.sample import Layer, Locator, Sample
-from gridwarp.schedules.gpu.threads import GROUP_THREADS, Boxes, boxes
+from gridwarp.schedules.gpu.texels import texel_lanes
+from gridwarp.schedules.gpu.threads import Boxes, boxes, group_size
 from gridwarp.schedules.tiles import ceil_div, is_channel_last, position_axes
 
 _MOST_LOADS = 128  # A thread. More would cost registers, and time to compile.
@@ -19,13 +22,16 @@ def sample(op: Sample, traits: Traits) -> Launch:
     """The first layer decides each thread's box, and the others follow."""
     locators = tuple(_pack_field(locator, traits) for locator in op.locators)
     first, *others = (_pack_channels(layer, traits) for layer in op.layers)
+    # With an image among the results, a thread's channels are those of one texel.
+    has_image = any(texel_lanes(layer.result) for layer in op.layers)
+    lanes = min(int(first.result.shape[1]), LANES) if has_image else 0
     if is_channel_last(first.source) and not isinstance(first.source.shape[1], Fixed):
-        first, threads = _across_channels(first)
+        first, threads = _across_channels(first, lanes, traits)
     else:
-        threads = _across_points(first)
+        threads = _across_points(first, lanes, traits)
     size = threads.box[1]
     counts = tuple(_channel_count(layer, first, size) for layer in others)
-    return threads.launch(_sample, Sample(locators, (first, *others)), counts)
+    return threads.launch(traits, _sample, Sample(locators, (first, *others)), counts)
 
 
 def _pack_field(locator: Locator, traits: Traits) -> Locator:
@@ -51,38 +57,38 @@ def _channel_count(layer: Layer, first: Layer, box: int) -> Size | None:
     return Multiple(count, box) if count % box == 0 and not isinstance(count, Fixed) else count
 
 
-def _across_channels(layer: Layer) -> tuple[Layer, Boxes]:
+def _across_channels(layer: Layer, lanes: int, traits: Traits) -> tuple[Layer, Boxes]:
     """Neighbouring threads read neighbouring channels of one pixel."""
     shape, pack = layer.result.shape, layer.source.buffer.pack
     columns, *others = position_axes(layer.result)
     unpacked = min(shape[1] if shape[1] <= _WHOLE_PIXEL else 3, max(_MOST_LOADS // layer.taps, 1))
-    box = {1: pack if pack > 1 else unpacked}
-    aligned = [1] if pack > 1 else []
+    box = {1: lanes or (pack if pack > 1 else unpacked)}
+    aligned = [1] if pack > 1 or lanes else []
     if not is_channel_last(layer.result) and len(layer.samplers) == 1:
         # A pair of points a thread lets a warp fill whole sectors of each plane.
         layer = layer._replace(result=layer.result.packed(columns, 2))
         box[columns] = layer.result.buffer.pack
         aligned.append(columns)
-    elif pack == 2 and shape[others[0]] > 1:
-        box[others[0]] = 2
+    else:
+        box[others[0]] = min(traits.tuning.scaled(2 if pack == 2 else 1), shape[others[0]])
     return layer, boxes(shape, [1, columns, *others, 0], box, aligned)
 
 
-def _across_points(layer: Layer) -> Boxes:
+def _across_points(layer: Layer, lanes: int, traits: Traits) -> Boxes:
     """Neighbouring threads take a patch of points, whose taps share cache lines."""
     shape, channels, taps = layer.result.shape, layer.result.shape[1], layer.taps
     columns, rows, *planes = position_axes(layer.result)
     most_channels = _FEW_LOADS // 4 if taps <= 4 else max(_MOST_LOADS // taps, 1)
-    box = {1: ceil_div(channels, ceil_div(channels, most_channels))}
+    box = {1: lanes or ceil_div(channels, ceil_div(channels, most_channels))}
     paired = rows if shape[rows] > 1 else columns
-    if box[1] * taps <= _FEW_LOADS and shape[paired] > 1:
-        box[paired] = 2
+    box[paired] = min(traits.tuning.scaled(2 if box[1] * taps <= _FEW_LOADS else 1), shape[paired])
     patch = {}
     if min(shape[rows], shape[columns]) >= 16:
         # With few channels, loads outweigh stores, and a squarer patch serves them better.
         width = 16 if isinstance(channels, Fixed) and not planes else 32
-        patch = {columns: width, rows: GROUP_THREADS // width}
-    aligned = [1] if layer.source.buffer.pack > 1 else []
+        width = min(traits.tuning.patch_width or width, group_size(traits))
+        patch = {columns: width, rows: group_size(traits) // width}
+    aligned = [1] if layer.source.buffer.pack > 1 or lanes else []
     return boxes(shape, [columns, rows, *planes, 1, 0], box, aligned, patch)
 
 

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from gridwarp.ir.expr import Expr, Index
 from gridwarp.ir.kernel import Kernel
 from gridwarp.ir.launch import Fixed, Launch
+from gridwarp.ir.traits import Traits
 from gridwarp.ops.resize import Resize
+from gridwarp.schedules.gpu.texels import texel_lanes
 from gridwarp.schedules.tiles import (
     Cut,
     cut,
@@ -27,16 +29,20 @@ class _Style:
     depth: int  # Channels of a tile, interleaved in a line.
     pack: int  # Neighbouring elements that a thread reads at once.
     pitch: int  # Elements from one line to the next.
+    lanes: int  # Channels that a thread writes together.
 
 
-def shrink(op: Resize, widest_pack: int) -> Launch | None:
-    """None if the taps of one output do not fit in shared memory."""
+def shrink(op: Resize, widest_pack: int, traits: Traits) -> Launch | None:
+    """None if the taps of one output do not fit in shared memory, or its tiles split texels."""
     batch, channels, *planes, height, width = op.result.shape
     along, last = op.axes[-1], len(op.result.shape) - 1
     depth = 1
     if is_channel_last(op.source):
         is_small = isinstance(channels, Fixed)
         depth = int(channels) if is_small else power_of_two_below(min(channels, _MOST_CHANNELS))
+    lanes = texel_lanes(op.result) or 1
+    if depth % lanes:
+        return None
     source = op.source.packed(last if depth == 1 else 1, widest_pack)
     pack = source.buffer.pack
     capacity = _SHARED_BYTES // op.value_type.size
@@ -55,13 +61,15 @@ def shrink(op: Resize, widest_pack: int) -> Launch | None:
         cut(1, channels, depth, depth),
         cut(0, batch, 1),
     )
-    arguments = (op._replace(source=source), _Style(rows, depth, pack, capacity // rows), cuts)
-    return Launch(_shrink, arguments, groups=tile_count(cuts), threads=_THREADS)
+    style = _Style(rows, depth, pack, capacity // rows, lanes)
+    arguments = (op._replace(source=source), style, cuts)
+    threads = traits.group_threads(_THREADS)
+    return Launch(_shrink, arguments, groups=tile_count(cuts), threads=threads)
 
 
 def _shrink(kernel: Kernel, op: Resize, style: _Style, cuts: tuple[Cut, ...]) -> None:
     (sample, _), (channel, _), *planes, (top, _), (left, right) = tile_bounds(kernel, cuts)
-    depth, pack, team = style.depth, style.pack, _THREADS // style.rows
+    depth, pack, team = style.depth, style.pack, kernel.threads // style.rows
     row, member = kernel.thread // team, kernel.thread % team
     outer = (*(start for start, _ in planes), top + row)
     lines = kernel.add_scratch(op.value_type, style.rows * style.pitch)
@@ -71,7 +79,8 @@ def _shrink(kernel: Kernel, op: Resize, style: _Style, cuts: tuple[Cut, ...]) ->
     elif not isinstance(op.source.shape[1], Fixed):
         channel = channel // pack * pack  # No change, but now known to be aligned.
 
-    with kernel.loop(member, ((stop - start) * depth + pack - 1) // pack, team) as item:
+    items = ((stop - start) * depth + pack - 1) // pack
+    with kernel.loop(member, items, team, span=style.pitch // pack + 1) as item:
         if depth == 1:
             elements = [(channel, start + item * pack + i) for i in range(pack)]
         else:
@@ -82,11 +91,15 @@ def _shrink(kernel: Kernel, op: Resize, style: _Style, cuts: tuple[Cut, ...]) ->
             lines.store(row * style.pitch + item * pack + i, value)
     kernel.barrier()
 
-    with kernel.loop(member, (right - left) * depth, team) as item:
-        x, part = left + item // depth, item % depth
+    steps = depth // style.lanes
+    with kernel.loop(member, (right - left) * steps, team, span=cuts[0].size * steps) as item:
+        x = left + item // steps
+        parts = [item % steps * style.lanes + lane for lane in range(style.lanes)]
 
         def read(column: Index) -> list[Expr]:
-            return [lines.load(row * style.pitch + (column - start) * depth + part)]
+            pixel = row * style.pitch + (column - start) * depth
+            return [lines.load(pixel + part) for part in parts]
 
-        (value,) = op.blend(kernel, len(op.axes) - 1, x, read, 1)
-        op.write(kernel, (sample, channel + part, *outer, x), value)
+        values = op.blend(kernel, len(op.axes) - 1, x, read, len(parts))
+        for part, value in zip(parts, values, strict=True):
+            op.write(kernel, (sample, channel + part, *outer, x), value)

@@ -9,9 +9,10 @@ from gridwarp.ir.expr import Expr, const, every, minimum
 from gridwarp.ir.kernel import Kernel
 from gridwarp.ir.launch import Fixed, Launch, Multiple, Size
 from gridwarp.ir.radix import Radix, radix
+from gridwarp.ir.traits import Traits
 from gridwarp.schedules.tiles import ceil_div
 
-GROUP_THREADS = 128
+_GROUP_THREADS = 128
 _SPREAD_STEPS = 16
 
 
@@ -32,14 +33,14 @@ class Boxes(NamedTuple):
     threads: Size
     spread: Spread | None
 
-    def launch(self, body: Callable[..., None], *arguments: Any) -> Launch:
-        groups = ceil_div(self.threads, GROUP_THREADS)
-        return Launch(body, (self, *arguments), groups=groups, threads=GROUP_THREADS)
+    def launch(self, traits: Traits, body: Callable[..., None], *arguments: Any) -> Launch:
+        size = group_size(traits)
+        return Launch(body, (self, *arguments), groups=ceil_div(self.threads, size), threads=size)
 
     @contextmanager
     def enter(self, kernel: Kernel) -> Iterator[list[list[Expr]]]:
         """Give the thread's indices along each axis. A box at the end steps back to fit."""
-        number = kernel.group * GROUP_THREADS + kernel.thread
+        number = kernel.group * kernel.threads + kernel.thread
         conditions = [number < self.threads]
         starts = [const(0, kernel.index_type)] * len(self.box)
         steps: list[Size] = list(self.box)
@@ -59,6 +60,10 @@ class Boxes(NamedTuple):
                     firsts += [minimum(start + distance, last) for distance in distances]
                 indices.append([first + i for first in firsts for i in range(size)])
             yield indices
+
+
+def group_size(traits: Traits) -> int:
+    return traits.group_threads(_GROUP_THREADS)
 
 
 def boxes(

@@ -1,4 +1,4 @@
-"""The common elementary functions as formulas, which vectorise where calls to C's would not.
+"""Elementary functions as formulas: they vectorise, unlike C's, and are accurate, unlike GLSL's.
 
 Each is good to a few units in the last place, and keeps C's special cases.
 """
@@ -8,12 +8,29 @@ from collections.abc import Callable, Iterable
 from functools import cache
 
 from gridwarp.ir.dtypes import F32, F64, UNSIGNED, DType
-from gridwarp.ir.expr import Expr, clamp, const, equal, floor, fma, rint, select, unequal
+from gridwarp.ir.expr import (
+    Expr,
+    clamp,
+    const,
+    elementary,
+    equal,
+    floor,
+    fma,
+    rint,
+    select,
+    unequal,
+)
+
+LIBRARY_FUNCTIONS = frozenset(
+    {"sqrt", "exp", "expm1", "log", "log1p", "log2", "log10", "pow", "fmod", "hypot"}
+    | {"sin", "cos", "tan", "asin", "acos", "atan", "atan2", "tanh", "erf"}
+)
 
 _FRACTION_BITS = {F32: 23, F64: 52}
 _BIAS = {F32: 127, F64: 1023}
 _EXP_TERMS = {F32: 7, F64: 13}
 _LOG_TERMS = {F32: 4, F64: 10}
+_ATAN_TERMS = {F32: 11, F64: 25}
 # The high part of ln 2 is short, so that its product with any exponent is exact.
 _LN2_HIGH, _LN2_LOW = 0.693359375, -2.1219444005469057e-4
 # The first 196 bits of the fraction 2 / pi, which is four times the turns in a radian.
@@ -71,7 +88,7 @@ def _tanh(x: Expr) -> Expr:
     return _with_sign_of(x, select(abs(x) > 20, 1, grown / (grown + 2)))
 
 
-def _log(x: Expr) -> Expr:
+def _log(x: Expr, base: float = math.e) -> Expr:
     dtype, bits, bias = x.dtype, _FRACTION_BITS[x.dtype], _BIAS[x.dtype]
     word = UNSIGNED[dtype.size]
     is_subnormal = x < 2.0 ** (1 - bias)
@@ -88,6 +105,10 @@ def _log(x: Expr) -> Expr:
     series = _polynomial(square, (2 / (2 * n + 3) for n in range(_LOG_TERMS[dtype])))
     small = fma(ratio, fma(square, series, -excess), excess)
     value = fma(exponent, _LN2_HIGH, fma(exponent, _LN2_LOW, small))
+    if base == 2:  # Exact for its powers.
+        value = fma(small, 1 / math.log(2), exponent)
+    elif base != math.e:
+        value = value / math.log(base)
     special = select(equal(x, 0), -math.inf, select(x < 0, math.nan, x))
     return select((x > 0) & (x < math.inf), value, special)
 
@@ -135,6 +156,42 @@ def _cos(x: Expr) -> Expr:
     return _sine_of_turns(0.25 - abs(_turns(x)))
 
 
+def _atan(x: Expr) -> Expr:
+    """Above 1/2, the angle is measured from an eighth of a turn, and above 2 from a quarter."""
+    size = abs(x)
+    is_low, is_high = size < 0.5, size > 2
+    ratio = select(is_low, size, select(is_high, -1, size - 1)) / select(
+        is_low, 1, select(is_high, size, size + 1)
+    )
+    square = ratio * ratio
+    series = ((-1) ** n / (2 * n + 1) for n in range(1, _ATAN_TERMS[x.dtype] + 1))
+    angle = fma(ratio * square, _polynomial(square, series), ratio)
+    eighths = select(is_low, const(0, x.dtype), select(is_high, const(2, x.dtype), 1))
+    return _with_sign_of(x, fma(eighths, math.pi / 4, angle))
+
+
+def _atan2(y: Expr, x: Expr) -> Expr:
+    is_diagonal = equal(abs(x), abs(y))  # Also two zeros, or two infinities.
+    angle = _atan(select(is_diagonal, select(equal(y, 0), const(0, y.dtype), 1), abs(y / x)))
+    is_left = _with_sign_of(x, const(1, x.dtype)) < 0
+    return _with_sign_of(y, select(is_left, math.pi - angle, angle))
+
+
+def _other_side(x: Expr) -> Expr:
+    """Of a right triangle whose hypotenuse is 1."""
+    return elementary("sqrt", (1 - x) * (1 + x))
+
+
+def _hypot(a: Expr, b: Expr) -> Expr:
+    """Very large and very small sides are scaled, so that their squares stay in range."""
+    step = 2.0 ** (_BIAS[a.dtype] * 2 // 3)
+    size = abs(a) + abs(b)
+    scale = select(size > step**0.5, 1 / step, select(size < step**-0.5, const(step, a.dtype), 1))
+    x, y = a * scale, b * scale
+    length = elementary("sqrt", fma(x, x, y * y)) / scale
+    return select(equal(abs(a), math.inf) | equal(abs(b), math.inf), math.inf, length)
+
+
 def _erf(x: Expr) -> Expr:
     start, end = _ERF_TAIL
     size = select(equal(x, x), clamp(abs(x), 0, end), x)
@@ -168,7 +225,14 @@ _FORMULAS: dict[str, Callable[..., Expr]] = {
     "expm1": _expm1,
     "log": _log,
     "log1p": _log1p,
+    "log2": lambda x: _log(x, 2),
+    "log10": lambda x: _log(x, 10),
     "tanh": _tanh,
+    "atan": _atan,
+    "atan2": _atan2,
+    "asin": lambda x: _atan(x / _other_side(x)),
+    "acos": lambda x: _atan2(_other_side(x), x),
+    "hypot": _hypot,
 }
 _SINGLE_FORMULAS: dict[str, Callable[..., Expr]] = {
     "pow": _pow,

@@ -1,0 +1,221 @@
+"""One kernel for a bundle. Its scalars lie in a table, with a row for each part.
+
+A row holds the part's place in the grid, where each of its pointers starts in its slot, and then
+its own scalars. A group finds its row from its column.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import accumulate, chain, zip_longest
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gridwarp.backends.bound.render import BoundDialect, PartRenderer
+from gridwarp.backends.clike import braced
+from gridwarp.ir.bundle import MOST_ROUNDS, Bundle, Row
+from gridwarp.ir.dtypes import I32, I64, DType
+from gridwarp.ir.expr import Expr, linear_form
+from gridwarp.ir.image import LANES
+from gridwarp.ir.kernel import Barrier, Block, Buffer, Kernel, Load
+from gridwarp.ir.launch import Launch, Pointer
+
+_VECTOR = 4  # Numbers in each entry of the table.
+_TABLE_ALIGNMENT = 16
+
+_FIND_ROW = """\
+int part = 0;
+for (int stride = {top_stride}; stride > 0; stride /= 2)
+  if (part + stride < {capacity} && numbers[{start} + (part + stride) * {length}].x <= column)
+    part += stride;
+int row = {start} + part * {length};"""
+
+
+class Arguments(NamedTuple):
+    grid: tuple[int, int]
+    numbers: NDArray[Any]
+    tables: NDArray[np.uint8]  # All of them, end to end.
+
+    @property
+    def number_type(self) -> DType:
+        return I32 if self.numbers.dtype == np.int32 else I64
+
+
+def arguments(bundle: Bundle) -> Arguments:
+    tables = {id(table): table for part in bundle.parts for table in part.constants}
+    sizes = (-(-table.nbytes // _TABLE_ALIGNMENT) * _TABLE_ALIGNMENT for table in tables.values())
+    *starts, end = accumulate(sizes, initial=0)
+    joined = np.zeros(end, np.uint8)
+    for start, table in zip(starts, tables.values(), strict=True):
+        joined[start : start + table.nbytes] = table.reshape(-1).view(np.uint8)
+    table_starts = dict(zip(tables, starts, strict=True))
+
+    grid, rows = _grid(bundle)
+    numbers = np.array([*chain(*(_numbers(row, table_starts) for row in rows))], np.int64)
+    narrow = numbers.astype(np.int32)
+    return Arguments(grid, narrow if np.array_equal(narrow, numbers) else numbers, joined)
+
+
+def _grid(bundle: Bundle) -> tuple[tuple[int, int], list[Row]]:
+    if len(bundle.parts) > 1:
+        grid, families = bundle.grid()
+        return grid, [*chain(*families)]
+    rounds = -(-bundle.groups // MOST_ROUNDS)
+    columns = -(-bundle.groups // rounds)
+    return (columns, rounds), [Row(0, columns, bundle.groups, bundle.parts[0])]
+
+
+def _numbers(row: Row, table_starts: Mapping[int, int]) -> list[int]:
+    numbers = [row.first, row.share, row.groups]
+    for pointer in row.part.pointers:
+        base = 0 if isinstance(pointer.origin, int) else table_starts[id(pointer.origin)]
+        start = (base + pointer.displacement) // pointer.dtype.size
+        numbers += [start] if pointer.image is None else [start // LANES, pointer.image.pitch_bits]
+    numbers += row.part.scalars
+    return numbers + [0] * (-len(numbers) % _VECTOR)
+
+
+def _row_length(part: Launch) -> int:
+    """In entries of the table."""
+    starts = sum(1 if pointer.image is None else 2 for pointer in part.pointers)
+    return -(-(3 + starts + len(part.scalars)) // _VECTOR)
+
+
+class Program:
+    """A bundle's source, apart from the declarations of its slots."""
+
+    def __init__(
+        self,
+        bundle: Bundle,
+        dialect: BoundDialect,
+        renderer: Callable[[Kernel, Mapping[Buffer, int]], PartRenderer],
+    ) -> None:
+        self.dialect, self.threads = dialect, bundle.threads
+        self.name = "bundle" if len(bundle.parts) > 1 else bundle.parts[0].name
+        self._families = bundle.families
+        sizes = (_row_length(family.parts[0]) * family.capacity for family in bundle.families)
+        self._starts = [0, *accumulate(sizes)]  # Of each family's rows, and then the table's end.
+        self._scratch: dict[str, Buffer] = {}
+        self.renderers: list[PartRenderer] = []
+        for family in bundle.families:
+            kernel = family.parts[0].trace()
+            self._share_scratch(kernel)
+            slots = dict(zip(kernel.buffers, family.slots, strict=True))
+            self.renderers.append(renderer(kernel, slots))
+
+        # Barriers stay outside every branch, where PoCL miscompiles them.
+        phases = zip_longest(*(_phases(each.kernel.body) for each in self.renderers), fillvalue=[])
+        self._body: list[str] = []
+        for blocks in phases:
+            self._body += [dialect.barrier] * bool(self._body)
+            for place, block in enumerate(blocks):
+                self._body += braced(self._test(place), self._part(place, block) if block else [])
+
+    def source(self, slots: str, number_type: DType) -> str:
+        dialect, body = self.dialect, "\n  ".join(self._body)
+        used = {dtype for renderer in self.renderers for dtype in renderer.used_types}
+        requirements = (line for dtype, line in dialect.requirements.items() if dtype in used)
+        scratch = (
+            dialect.scratch.format(type=dialect.types[buffer.dtype], name=name, size=buffer.size)
+            for name, buffer in self._scratch.items()
+        )
+        return dialect.program.format(
+            name=self.name,
+            threads=self.threads,
+            number=dialect.types[number_type],
+            entries=self._starts[-1],
+            requirements="".join(f"{line}\n" for line in dict.fromkeys(requirements)),
+            helpers="".join(text for name, text in dialect.helpers.items() if f"{name}(" in body),
+            slots=slots,
+            scratch="".join(scratch),
+            body=body,
+        )
+
+    def _share_scratch(self, kernel: Kernel) -> None:
+        """A group runs one part, so all may use the same memory."""
+        for place, buffer in enumerate(kernel.scratch):
+            buffer.name = f"scratch{place}_{buffer.dtype}"
+            other = self._scratch.get(buffer.name, buffer)
+            self._scratch[buffer.name] = max(buffer, other, key=lambda each: each.size)
+
+    def _test(self, place: int) -> str:
+        """Whether a group belongs to a family, if to none before it."""
+        is_last = place == len(self._families) - 1
+        test = "" if is_last else f" if (column < numbers[{self._starts[place + 1]}].x)"
+        return ("else" * (place > 0) + test).strip()
+
+    def _part(self, place: int, block: Block) -> list[str]:
+        family, renderer = self._families[place], self.renderers[place]
+        kernel, length, capacity = renderer.kernel, _row_length(family.parts[0]), family.capacity
+        lines = [f"const int row = {self._starts[place]};"]
+        if capacity > 1:
+            top_stride = (1 << (capacity - 1).bit_length()) // 2
+            fields = {"start": self._starts[place], "length": length, "capacity": capacity}
+            lines = _FIND_ROW.format(top_stride=top_stride, **fields).splitlines()
+
+        index, teams = self.dialect.types[kernel.index_type], self.threads // kernel.threads
+        numbers = (f"numbers[row + {i // 4}].{'xyzw'[i % 4]}" for i in range(length * _VECTOR))
+        first, share, groups = next(numbers), next(numbers), next(numbers)
+        group = f"turn * {share} + column - {first}"
+        if teams > 1:
+            group = f"({group}) * {teams} + member / {kernel.threads}"
+        lines += [f"{index} group = {group};", f"{index} thread = member % {kernel.threads};"]
+        declarations = self._declarations(renderer, family.parts[0].pointers, numbers)
+        return lines + braced(f"if (group < {groups})", [*declarations, *renderer.body(block)])
+
+    def _declarations(
+        self, renderer: PartRenderer, pointers: Sequence[Pointer], numbers: Iterator[str]
+    ) -> Iterator[str]:
+        kernel, types = renderer.kernel, self.dialect.types
+        for buffer, pointer in zip(kernel.buffers, pointers, strict=True):
+            if pointer.image is None:
+                yield self.dialect.buffer.format(
+                    type=types[buffer.dtype],
+                    const="" if buffer.writable else "const ",
+                    name=buffer.name,
+                    slot=f"slot{renderer.slots[buffer]}",
+                    start=next(numbers),
+                )
+            else:
+                yield f"int {buffer.name} = {next(numbers)}, {buffer.name}_bits = {next(numbers)};"
+        for i, scalar in enumerate(kernel.scalars):
+            yield f"{types[scalar.dtype]} n{i} = {next(numbers)};"
+
+
+def _phases(body: Block) -> list[Block]:
+    """The statements between barriers. Only scratch, and what can be read again, crosses one."""
+    phases: list[Block] = [[]]
+    for statement in body:
+        if isinstance(statement, Barrier):
+            phases.append([s for s in phases[-1] if isinstance(s, Load) and not s.buffer.writable])
+        else:
+            phases[-1].append(statement)
+    return phases
+
+
+class Steps:
+    """Bounds the passes that one thread's loops take in all, for any part of a family."""
+
+    def __init__(self, renderer: PartRenderer) -> None:
+        self._scalars = renderer.kernel.scalars
+        self._places = [
+            (count, [(loop.span, loop.step) for loop in loops]) for count, loops in renderer.steps
+        ]
+
+    def most(self, part: Launch) -> int:
+        known = dict(zip(self._scalars, part.scalars, strict=True))
+        return sum(
+            count * math.prod(_evaluate(span, known) // step + 2 for span, step in loops)
+            for count, loops in self._places
+        )
+
+
+def _evaluate(index: Expr, scalars: Mapping[Expr, int]) -> int:
+    if index.op == "scalar":
+        return scalars[index]
+    if index.op in ("sum", "const"):
+        terms, constant = linear_form(index)
+        return constant + sum(scale * _evaluate(atom, scalars) for atom, scale in terms.items())
+    a, b = (_evaluate(arg, scalars) for arg in index.args)
+    return {"mul": a * b, "div": a // max(b, 1)}[index.op]

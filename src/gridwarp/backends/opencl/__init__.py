@@ -1,0 +1,1 @@
+"""Any OpenCL 1.2 device, through pyopencl."""

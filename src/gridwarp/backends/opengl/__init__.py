@@ -1,0 +1,1 @@
+"""OpenGL 4.3 compute shaders, through moderngl and EGL, with no window."""
