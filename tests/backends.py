@@ -8,6 +8,14 @@ import pytest
 import gridwarp as gw
 from gridwarp.backends import open_device
 
+# With these, PoCL and Mesa optimise little, and compile in about half the time.
+QUICK_COMPILES = {
+    "POCL_EXTRA_BUILD_FLAGS": "-cl-opt-disable",
+    "POCL_WORK_GROUP_METHOD": "loops",
+    "POCL_WORK_GROUP_SPECIALIZATION": "0",
+    "GALLIVM_PERF": "nopt",
+    "MESA_SHADER_CACHE_DISABLE": "true",
+}
 IMAGE_LAYOUTS = {1: "W", 2: "HW", 3: "CHW", 4: "NCHW", 5: "NCDHW"}
 
 
@@ -16,6 +24,7 @@ class Backend:
 
     name = "cpu"
     device = "cpu"
+    storage = "buffer"
 
     def resize(self, x, size=None, **options):
         return self.call("resize", x, size, **options)
@@ -195,15 +204,18 @@ BACKENDS = {
 }
 
 
+def lacking(what):
+    """In CI, only CUDA may be missing."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(what)
+
+
 def require(name):
-    """The back end of this name. In CI, only CUDA may be missing."""
+    """The back end of this name."""
     backend = BACKENDS[name]
     try:
         open_device(backend.device)
     except gw.DeviceError as error:
-        if os.environ.get("CI") and name != "cuda":
-            raise
-        pytest.skip(f"{backend.name} is not tested: {error}")
+        (pytest.skip if name == "cuda" else lacking)(f"{backend.name} is not tested: {error}")
     if name == "cuda" and not _torch().cuda.is_available():
         pytest.skip("cuda is not tested: PyTorch was built without it")
     return backend

@@ -4,9 +4,11 @@ Tests build arrays as (batch, channel, *spatial). A `Layout` turns one into what
 pass, and turns the result back.
 """
 
+import collections
 import itertools
 import os
 import random
+import re
 import shutil
 import tempfile
 from dataclasses import dataclass
@@ -14,7 +16,9 @@ from dataclasses import dataclass
 import ml_dtypes  # noqa: F401  (registers bfloat16 with NumPy)
 import numpy as np
 import pytest
-from backends import BACKENDS, require
+from backends import BACKENDS, QUICK_COMPILES, require
+
+import gridwarp as gw
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -31,26 +35,75 @@ COORDINATES = (
     "tf_crop_and_resize",
 )
 CHANNELS = (1, 3, 4, 5, 8, 19, 32)
+# Without --whole, the first test that each back end runs, and the step to its next.
+SHARES = {"opencl": (0, 11), "opengl": (3, 7), "opencl_image": (5, 29), "opengl_image": (8, 17)}
 
 
 def pytest_addoption(parser):
     parser.addoption("--every", type=int, default=1, metavar="N", help="run every Nth test")
+    parser.addoption("--whole", action="store_true", help="run every test on OpenCL and OpenGL")
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
+    items[:] = [
+        item
+        for item in items
+        if not (item.get_closest_marker("buffers_only") and backend_of(item).endswith("image"))
+    ]
+    if not config.getoption("--whole"):
+        items[:] = thinned(items)
     items[:] = items[:: config.getoption("--every")]
+
+
+def backend_of(item):
+    return item.callspec.params.get("backend", "") if hasattr(item, "callspec") else ""
+
+
+def thinned(items):
+    """On software drivers the whole suite takes half an hour, so each runs a share of it."""
+    seen = collections.Counter()
+    for item in items:
+        name = backend_of(item)
+        if name not in SHARES or item.get_closest_marker("on_every_backend"):
+            yield item
+        elif not item.get_closest_marker("slow_in_software"):
+            seen[name] += 1
+            first, step = SHARES[name]
+            if seen[name] % step == first:
+                yield item
+
+
+def pytest_terminal_summary(terminalreporter):
+    reasons = {report.longrepr[2] for report in terminalreporter.stats.get("skipped", ())}
+    for reason in sorted(reason for reason in reasons if "is not tested" in reason):
+        terminalreporter.write_line(reason.removeprefix("Skipped: "))
 
 
 def pytest_configure(config):
     if "GRIDWARP_CACHE_DIR" not in os.environ:
         folder = os.environ["GRIDWARP_CACHE_DIR"] = tempfile.mkdtemp(prefix="gridwarp-tests-")
+        os.environ["POCL_CACHE_DIR"] = os.path.join(folder, "pocl")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+    for name, value in QUICK_COMPILES.items():
+        os.environ.setdefault(name, value)
 
 
 @pytest.fixture(scope="session", params=BACKENDS)
 def backend(request):
     return require(request.param)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """On a back end that a `may_refuse` mark names, a refusal for its reason is right too."""
+    try:
+        return (yield)
+    except gw.DeviceError as error:
+        name = getattr(item.funcargs.get("backend"), "name", None)
+        reasons = (mark.kwargs.get(name) for mark in item.iter_markers("may_refuse"))
+        if not any(reason and re.search(reason, str(error)) for reason in reasons):
+            raise
 
 
 @pytest.fixture

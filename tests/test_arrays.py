@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from backends import require
 from numpy.testing import assert_allclose, assert_array_equal
 from torch.autograd import forward_ad
 
@@ -40,9 +41,10 @@ def doubled(x):
     return x.repeat_interleave(2, -1).repeat_interleave(2, -2)
 
 
-@pytest.fixture
-def x(backend):
-    return torch.rand(2, 5, 6, 7, generator=torch.Generator().manual_seed(0)).to(backend.name)
+@pytest.fixture(params=["cpu", "cuda"])
+def x(request):
+    device = require(request.param).device
+    return torch.rand(2, 5, 6, 7, generator=torch.Generator().manual_seed(0)).to(device)
 
 
 @pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])

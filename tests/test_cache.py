@@ -75,6 +75,7 @@ def test_entries_are_keyed_by_source_and_identity(folder):
 
 
 @pytest.mark.parametrize("operator", ["grow", "shrink", "grid_sample", "warp"])
+@pytest.mark.buffers_only
 def test_new_sizes_of_a_known_class_compile_nothing(backend, operator):
     def run(batch, height, width):
         x = np.zeros((batch, 3, height, width), np.float32)

@@ -46,6 +46,8 @@ def test_huge_coordinate(backend):
     assert backend.grid_sample(x, points((2.98e38, -3.24e38))).item() == 0
 
 
+@pytest.mark.may_refuse(opencl="holds at most", opengl="holds at most")
+@pytest.mark.slow_in_software
 def test_plane_past_two_billion_elements(backend):
     """pytorch#41656"""
     x = np.zeros((1, 1, 32769, 65536), np.uint8)
@@ -57,6 +59,8 @@ def test_plane_past_two_billion_elements(backend):
     assert corners.ravel().tolist() == [0, 0, 0, 4]
 
 
+@pytest.mark.may_refuse(opencl="holds at most", opengl="holds at most")
+@pytest.mark.slow_in_software
 def test_output_past_two_billion_elements(backend, rng):
     """pytorch#81665"""
     x = random_array(rng, (1, 8200, 1, 8), "uint8") + random_array(rng, (8192, 1), "uint8")

@@ -7,6 +7,7 @@ import math
 from dataclasses import dataclass, field
 
 import numpy as np
+import pytest
 from conftest import random_array
 from hypothesis import HealthCheck, given, note, settings
 from hypothesis import strategies as st
@@ -226,28 +227,23 @@ def check_chain(data, backend, kinds):
         assert_array_equal(backend.get(result), chain.values[i], strict=True)
 
 
-CHAINS = settings(
-    max_examples=80,
-    deadline=None,
-    derandomize=True,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
+KINDS = {"movement": MOVES, "samplers": STEPS + SAMPLERS * 2, "arithmetic": STEPS}
 
 
-@CHAINS
-@given(st.data())
-def test_chains_of_movement(backend, data):
-    check_chain(data, backend, MOVES)
+@pytest.mark.on_every_backend
+@pytest.mark.parametrize("kinds", KINDS)
+def test_chains(backend, kinds, pytestconfig):
+    is_quick = backend.name.startswith("open") and not pytestconfig.getoption("--whole")
 
+    @settings(
+        max_examples=8 if is_quick else 80,
+        deadline=None,
+        derandomize=True,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(st.data())
+    def check(data):
+        check_chain(data, backend, KINDS[kinds])
 
-@CHAINS
-@given(st.data())
-def test_chains_around_samplers(backend, data):
-    check_chain(data, backend, STEPS + SAMPLERS * 2)
-
-
-@CHAINS
-@given(st.data())
-def test_chains_without_samplers(backend, data):
-    check_chain(data, backend, STEPS)
+    check()

@@ -64,6 +64,7 @@ def test_exact_functions_of_floats(backend, rng, dtype):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("name", [*ELEMENTARY.split(), "erf"])
+@pytest.mark.may_refuse(opengl="no (sin|cos|tan|erf) in float64")
 def test_elementary_functions(backend, rng, name, dtype):
     x = floats(rng, dtype)
     exact = special.erf(x.astype(float)) if name == "erf" else getattr(np, name)(x.astype("g"))
@@ -72,6 +73,7 @@ def test_elementary_functions(backend, rng, name, dtype):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("name", ["pow", "atan2", "hypot"])
+@pytest.mark.may_refuse(opengl="no pow in float64")
 def test_elementary_functions_of_two(backend, rng, name, dtype):
     values = np.array([*SPECIAL, *rng.normal(0, 6, 60), 1e30, -1e30], dtype)
     a, b = values[:, None], values

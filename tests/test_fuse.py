@@ -1,6 +1,7 @@
 """The contract of `gw.fuse` and of plans."""
 
 import collections
+import dataclasses
 import pickle
 import sys
 import tracemalloc
@@ -97,6 +98,7 @@ def test_fused_functions_nest_and_serve_as_methods(rng):
     assert pickle.loads(pickle.dumps(decode)) is decode
 
 
+@pytest.mark.buffers_only
 def test_a_new_shape_or_number_compiles_nothing(backend, rng):
     def function(x, skip, shift):
         return decode(x, skip) / x.shape[-1] + shift
@@ -131,7 +133,7 @@ def test_what_a_function_captures_is_never_stale(backend, monkeypatch, planned):
     assert call(x).tolist() == [2, 4, 6]
     monkeypatch.setitem(globals(), "GAIN", 10.0)
     assert call(x).tolist() == [2, 12, 22]
-    table[0] = 100
+    gw.resize(backend.put(np.array([100.0, 0, 0])), 3, out=table)
     assert call(x).tolist() == [102, 12, 22]
     table = backend.put(np.full((), -2.0))
     assert call(x).tolist() == [0, 10, 20]
@@ -193,7 +195,8 @@ def test_a_plan_says_what_it_runs(backend, rng):
     plan = backend.plan(decode, x, skip)
     (kernel,) = plan.kernels
     assert kernel.name == "resize_concat_multiply"
-    assert ("define void" if backend.name == "cpu" else "__global__") in kernel.source
+    marks = {"cpu": "define void", "cuda": "__global__", "opencl": "__kernel", "opengl": "#version"}
+    assert marks[backend.name] in kernel.source
     assert kernel.work_group == ((1,) if backend.name == "cpu" else (128,))
     for text in ("decode", "1 kernel", "resize, concat, multiply", "skip float32[2, 8, 80, 144]"):
         assert text in str(plan)
@@ -207,6 +210,7 @@ def test_names_stay_text():
     assert "#error" not in plan.kernels[0].source
 
 
+@pytest.mark.slow_in_software
 def test_a_profile_times_each_kernel(backend, rng):
     field = backend.put(random_array(rng, (1, 2, 60, 150)))
     plan = integrate.plan(field)
@@ -331,3 +335,48 @@ X = np.ones((2, 3), np.uint8)
 def test_errors(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("size", [3, 100_000])
+@pytest.mark.parametrize("make", [np.asarray, torch.from_numpy, gw.asarray])
+def test_a_captured_array_that_changes_before_it_is_read_is_refused(make, size):
+    @gw.fuse
+    def function(x):
+        weights = make(np.ones(size))
+        total = x * weights
+        gw.resize(make(np.zeros(size)), size, out=weights)
+        return total + weights
+
+    with pytest.raises(ValueError, match=r"must not change .* make a new array"):
+        function(make(np.ones(size)))
+
+
+def test_results_follow_the_main_operand_whatever_the_order_of_arguments():
+    grid, x = np.zeros((1, 1, 2), np.float32), torch.ones(2, 3, dtype=torch.bfloat16)
+    result = gw.fuse(lambda grid, x: gw.grid_sample(x, grid).astype(x.dtype))(grid, x)
+    assert result.dtype == torch.bfloat16
+
+
+def test_an_inner_function_may_capture_a_traced_value():
+    outer = gw.fuse(lambda a: gw.fuse(lambda b: b + a)(np.ones(3)) * 2)
+    assert outer(np.arange(3.0)).tolist() == [2, 4, 6]
+    assert len(outer.plan(np.arange(3.0)).kernels) == 1
+
+
+def test_a_dataclass_may_be_returned_and_a_method_planned():
+    @dataclasses.dataclass(frozen=True)
+    class Shift:
+        by: object
+
+        @gw.fuse
+        def apply(self, x):
+            return Shift([x + self.by])
+
+    assert Shift(2).apply.plan(np.ones(2))(np.ones(2)).by[0].tolist() == [3, 3]
+
+
+def test_numbers_compare_alike_fused_and_on_either_side():
+    clipped = gw.fuse(lambda x: gw.clip(x, max=0.1) <= 0.1)
+    assert clipped(np.float16([0, 0.5, 1])).all()
+    both = gw.fuse(lambda x: (np.float64(0.1) < x, x > np.float64(0.1)))
+    assert [each.item() for each in both(np.float32([0.1]))] == [False, False]

@@ -1,6 +1,7 @@
 """What is fused: chains from real models give PyTorch's numbers, in the kernels promised."""
 
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import gridwarp as gw
 from benchmarks import chains
 from benchmarks.rows import ROWS
+from gridwarp.backends import open_device
 
 ORDERS = ("planar", "channel_last_strides")
 SMALL_ROWS = {
@@ -57,12 +59,12 @@ def test_chains_of_models_match_pytorch(backend, name):
 
 @pytest.mark.parametrize("name", [name for name in ROWS if name[0] in "FM"])
 def test_benchmark_rows_store_nothing_between_operators(backend, name):
-    job = ROWS[name].job(backend.name) or ROWS[name].gpu
-    like = job.inputs("meta")
-    inputs = [torch.empty_like(tensor, device=backend.name) for tensor in like]
+    job = ROWS[name].cpu or replace(ROWS[name].gpu, shape=(1, *ROWS[name].gpu.shape[1:]))
+    inputs = [backend.put(torch.zeros_like(x, device="cpu").numpy()) for x in job.inputs("meta")]
     plan = gw.fuse(job.ours).plan(*inputs)
-    if name == "F8":  # The result is the other of its two fields.
-        assert (len(plan.kernels), plan.arena_bytes) == (7, inputs[0].nbytes)
+    if name == "F8":  # A result in a buffer is the other of its two fields.
+        fields = 1 if backend.storage == "buffer" else 2
+        assert (len(plan.kernels), plan.arena_bytes) == (7, fields * inputs[0].nbytes)
     else:
         assert (len(plan.kernels), plan.arena_bytes) == (1, 0)
 
@@ -123,7 +125,9 @@ def test_only_the_wanted_part_of_a_sampler_is_made(backend, rng, key, sampler, l
     flow = random_array(rng, (2, 2, 30, 44)) * 3
     fused = gw.fuse(lambda x, flow: whole(x, flow)[key])
     assert_array_equal(backend.run(fused, x, flow), backend.run(whole, x, flow)[key])
-    assert len(backend.plan(fused, x, flow).kernels) == 1
+    is_reversed_shrink = sampler == "shrink" and key == np.s_[1:, ::-1]  # Texels are not reversed.
+    kernels = 2 if is_reversed_shrink and backend.storage == "image" else 1
+    assert len(backend.plan(fused, x, flow).kernels) == kernels
 
 
 def test_letterboxing_a_picture(backend, rng):
@@ -140,7 +144,9 @@ def test_a_shrink_joins_a_concat(backend, rng):
         return gw.concat([gw.resize(a, (12, 20)), skip, gw.resize(b, (12, 20), mode="cubic")], 1)
 
     shapes = ((2, 3, 90, 130), (2, 5, 50, 70), (2, 4, 12, 20))
-    check(backend, function, *(random_array(rng, shape) for shape in shapes))
+    # In an image, a shrink that shares a texel with another input is stored first.
+    kernels = 1 if backend.storage == "buffer" else 3
+    check(backend, function, *(random_array(rng, shape) for shape in shapes), kernels=kernels)
 
 
 def test_reshapes_around_a_sampler(backend, rng):
@@ -187,7 +193,8 @@ def test_two_samplers_with_one_grid_find_their_taps_once(backend, rng, channels,
 
     alone = floors(backend.plan(gw.fuse(gw.grid_sample), b, grid))
     assert 0 < floors(check(backend, apart, a, b, grid)) <= alone
-    assert floors(check(backend, lambda *xs: gw.concat(apart(*xs), 1), a, b, grid)) <= alone
+    joined = check(backend, lambda *xs: gw.concat(apart(*xs), 1), a, b, grid)
+    assert floors(joined) <= alone or (backend.storage == "image" and channels[0] % 4)
     if channels[0] == channels[1]:
         assert floors(check(backend, lambda *xs: gw.add(*apart(*xs)), a, b, grid)) <= alone
 
@@ -221,6 +228,7 @@ def test_matrices_may_be_given_or_computed(backend, rng):
         on_host(backend.put(x), matrix * 0)
 
 
+@pytest.mark.buffers_only
 def test_the_graph_is_cleaned_up(backend, rng):
     def function(x):
         gw.resize(x, scale=3, mode="lanczos")  # Dead.
@@ -232,6 +240,7 @@ def test_the_graph_is_cleaned_up(backend, rng):
 
 
 @pytest.mark.parametrize(("count", "axis"), [(200, 1), (200, -1), (1500, 0)])
+@pytest.mark.slow_in_software
 def test_a_concat_of_many_inputs(backend, rng, count, axis):
     parts = []
     for place in range(count):
@@ -241,7 +250,9 @@ def test_a_concat_of_many_inputs(backend, rng, count, axis):
     fused = gw.fuse(lambda parts: gw.concat([p * i for i, p in enumerate(parts)], axis) + 1)
     expected = np.concat([part * i for i, part in enumerate(parts)], axis) + 1
     assert_array_equal(backend.run(fused, parts), expected)
-    assert count > 200 or len(backend.plan(fused, parts).kernels) == 1
+    bindings = open_device(backend.device).traits.bindings
+    a_launch = 200 if bindings is None else min(bindings.buffers, bindings.images_read) // 2
+    assert len(backend.plan(fused, parts).kernels) <= -(-count // a_launch)
 
 
 LONG_CHAINS = {
@@ -260,6 +271,7 @@ def run_chain(xp, x, name, length):
 
 
 @pytest.mark.parametrize("name", LONG_CHAINS)
+@pytest.mark.slow_in_software
 def test_a_chain_of_500_steps(backend, rng, name):
     x, fused = random_array(rng, (12, 20)), gw.fuse(lambda x: run_chain(gw, x, name, 500))
     assert_array_equal(backend.run(fused, x), run_chain(np, x, name, 500))

@@ -166,6 +166,7 @@ def test_out_with_any_strides(backend, rng, layout):
 
 
 @pytest.mark.parametrize("layout", ["planar", "channel_last_strides"])
+@pytest.mark.buffers_only
 def test_keeps_memory_order(backend, rng, layout):
     x = LAYOUTS[layout].arrange(random_array(rng, (2, 3, 11, 37)))
     result = backend.grid_sample(x, random_grid(rng, 2, (6, 37)))
@@ -224,6 +225,7 @@ def test_nan_fill_marks_only_the_outside(backend, rng, mode):
 
 
 @pytest.mark.parametrize("dtype", [*FLOATS, "int64"])
+@pytest.mark.buffers_only
 def test_nearest_moves_bits_untouched(backend, rng, dtype):
     x = np.frombuffer(bytearray(rng.bytes(4096 * np.dtype(dtype).itemsize)), dtype)
     x, grid = x.reshape(1, 1, 64, 64), random_grid(rng, 1, (70, 90))

@@ -28,6 +28,7 @@ def calls(backend, rng, layout, channels):
 @pytest.mark.parametrize(
     "threshold", ["ir.launch.WIDE_INDEX_EXTENT", "schedules.cpu.lanes._STREAMED_BYTES"]
 )
+@pytest.mark.may_refuse(opengl="no 64-bit indices")
 def test_the_paths_for_large_tensors_give_the_same_bits(
     backend, threshold, layout, channels, monkeypatch
 ):
@@ -51,6 +52,7 @@ def test_the_paths_for_large_tensors_give_the_same_bits(
         ((9, 30_000, 3), (20, 1000), "HWC"),
     ],
 )
+@pytest.mark.may_refuse(opengl="loops short after 65500")
 def test_extreme_shapes_keep_a_constant(backend, shape, size, layout):
     result = backend.resize(np.full(shape, 3, np.float64), size, layout=layout)
     assert result.shape[:2] == size

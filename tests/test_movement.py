@@ -113,7 +113,8 @@ def test_concat_with_producers_and_consumers(backend, rng, axis, lengths, layout
         shape[axis] = length
         parts.append(LAYOUTS[layout].store(random_array(rng, shape, dtype)))
     result = check(backend, join, parts)
-    assert (result.strides[1] == result.itemsize) == (layout != "planar")
+    is_channel_last = layout != "planar" and backend.storage == "buffer"
+    assert (result.strides[1] == result.itemsize) == is_channel_last
 
 
 def test_concat_of_mixed_orders_is_in_c_order_and_of_the_common_type(backend, rng):
@@ -147,6 +148,7 @@ def test_split(backend, rng, sections):
 
 
 @pytest.mark.parametrize("dtype", DTYPES[:-1])
+@pytest.mark.buffers_only
 def test_bits_are_moved_untouched(backend, rng, dtype):
     def move(xp, x):
         return xp.stack([xp.flip(x, 0), xp.permute_dims(x, (1, 0))], axis=-1)

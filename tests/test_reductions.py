@@ -78,6 +78,7 @@ def test_softmax(backend, rng, shape, axis, layout, dtype):
 
 
 @pytest.mark.parametrize("channels", [3, 21])
+@pytest.mark.buffers_only
 def test_normalising_along_planar_channels_is_one_kernel(backend, rng, channels):
     def standardise(xp, x):
         centred = x - xp.mean(x, 1, keepdims=True)

@@ -115,6 +115,7 @@ def test_out_leaves_its_surroundings_alone(backend, rng, mode):
 
 
 @pytest.mark.parametrize("layout", ["planar", "channel_last_strides", "channel_last", "fortran"])
+@pytest.mark.buffers_only
 def test_keeps_memory_order(backend, rng, layout):
     layout = LAYOUTS[layout]
     x = layout.arrange(random_array(rng, layout.shape(2, 3, (11, 37))))
@@ -173,6 +174,7 @@ def test_zero_weight_does_not_spread_nan(backend, rng, layout, mode, size):
 
 
 @pytest.mark.parametrize("dtype", [*FLOATS, "int64"])
+@pytest.mark.buffers_only
 def test_nearest_moves_bits_untouched(backend, rng, dtype):
     x = np.frombuffer(bytearray(rng.bytes(4096 * np.dtype(dtype).itemsize)), dtype)
     x = x.reshape(1, 1, 64, 64)

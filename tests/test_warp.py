@@ -230,6 +230,7 @@ def test_a_non_finite_fill_marks_only_what_lies_outside(backend, rng, mode, fill
 
 
 @pytest.mark.parametrize("mode", ["nearest", "linear"])
+@pytest.mark.may_refuse(opengl="holds at most")
 def test_points_past_an_axis_too_long_for_float32_give_the_fill(backend, mode):
     x = np.broadcast_to(np.float32(5), (1, 2**25 + 2))
     coords = np.array([[[np.inf, 0], [1e30, 0], [2**25, 0]]], np.float32)

@@ -70,7 +70,7 @@ def search(prepared: Prepared, stage: Stage, addresses: list[int], stream: int) 
                 return False
         return True
 
-    best, fastest = Tuning(), device.prepare(stage.bundle)
+    best, fastest = stage.bundle.traits.tuning, device.prepare(stage.bundle)
     tried = {_identity(stage.bundle)}
     for name, value in _steps():
         tuning = best._replace(**{name: value})

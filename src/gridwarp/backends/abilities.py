@@ -8,13 +8,15 @@ from gridwarp.ir.elementary import LIBRARY_FUNCTIONS, in_software
 from gridwarp.ir.image import IMAGE_TYPES, Image
 from gridwarp.ir.launch import WIDE_INDEX_EXTENT
 
+_NEED_A_FORMULA = LIBRARY_FUNCTIONS - {"sqrt", "fmod"}  # Every dialect spells these two.
+
 
 @dataclass(frozen=True)
 class Abilities:
     has_float64: bool = True
     has_int64: bool = True
     has_wide_indices: bool = True
-    missing_in_float64: frozenset[str] = frozenset()  # Elementary functions.
+    has_no_library: bool = False  # Of elementary functions, which then need a formula.
     largest_image: Image | None = None
     largest_buffer: int = 1 << 62  # In bytes.
     most_steps: float = math.inf  # That one thread's loops may take in all.
@@ -25,8 +27,14 @@ class Abilities:
         return "it has no 64-bit integers" if dtype.bits == 64 and not self.has_int64 else None
 
     def lacks_function(self, name: str, dtype: DType) -> str | None:
-        is_missing = dtype is F64 and name in self.missing_in_float64
-        return f"it has no {name} in float64" if is_missing else None
+        if (
+            self.has_no_library
+            and dtype.is_float
+            and name in _NEED_A_FORMULA
+            and in_software(name, dtype) is None
+        ):
+            return f"it has no {name} in {dtype}"
+        return None
 
     def lacks_image(self, dtype: DType, image: Image | None = None) -> str | None:
         largest = self.largest_image
@@ -43,10 +51,6 @@ class Abilities:
         return None
 
 
-# GLSL has square roots, and its dialect a remainder. The rest need a formula.
-_NOT_IN_GLSL = frozenset(
-    name for name in LIBRARY_FUNCTIONS - {"sqrt", "fmod"} if in_software(name, F64) is None
-)
 _ANY_IMAGE = Image(1 << 30, 1 << 30)
 
 # Of each back end's best device. A real one narrows these to its own limits.
@@ -54,7 +58,5 @@ BEST = {
     "cpu": Abilities(),
     "cuda": Abilities(),
     "opencl": Abilities(largest_image=_ANY_IMAGE),
-    "opengl": Abilities(
-        has_wide_indices=False, missing_in_float64=_NOT_IN_GLSL, largest_image=_ANY_IMAGE
-    ),
+    "opengl": Abilities(has_wide_indices=False, has_no_library=True, largest_image=_ANY_IMAGE),
 }

@@ -1,6 +1,8 @@
 """Several independent launches that a device runs as one."""
 
+from bisect import bisect_left
 from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from gridwarp.ir.dtypes import DType
@@ -26,7 +28,7 @@ class Family(NamedTuple):
     """The parts of a bundle that share their code."""
 
     parts: list[Launch]
-    slots: tuple[int, ...]  # Of each pointer, on a device that binds its memory.
+    slots: tuple[tuple[int, ...], ...]  # Where memory is bound, those that each pointer may use.
 
     @property
     def capacity(self) -> int:
@@ -57,15 +59,14 @@ class Bundle:
     """Parts advance together in rounds, so those that write neighbouring memory do so together."""
 
     def __init__(self, parts: Sequence[Launch], traits: Traits) -> None:
-        slots: dict[Slot, int] = {}
-        by_key: dict[tuple[Hashable, tuple[int, ...]], list[Launch]] = {}
-        for part in parts:
-            bound = map(_slot, part.pointers if traits.bindings else ())
-            numbers = tuple(slots.setdefault(slot, len(slots)) for slot in bound)
-            by_key.setdefault((part.key, numbers), []).append(part)
         self.traits = traits
-        self.slots = list(slots)
-        self.families = [Family(members, numbers) for (_, numbers), members in by_key.items()]
+        self.slots: dict[Slot, int] = {}  # Numbered in the order of their first use.
+        by_code: dict[Hashable, list[Launch]] = {}
+        for part in parts:
+            bound = [(pointer, self.slot_of(pointer)) for pointer in self._bound(part)]
+            fixed = (slot for pointer, slot in bound if pointer.image or not traits.picks_buffers)
+            by_code.setdefault((part.key, *fixed), []).append(part)
+        self.families = [self._family(members) for members in by_code.values()]
         self.parts = [part for family in self.families for part in family.parts]
         self.threads = max(part.threads for part in parts)
         self.groups = sum(part.groups for part in parts)
@@ -92,6 +93,11 @@ class Bundle:
         has_room = self.argument_bytes <= self.traits.argument_bytes
         return has_room and all(count <= limit for count, limit in limits)
 
+    def slot_of(self, pointer: Pointer) -> int:
+        origin = pointer.origin if isinstance(pointer.origin, int) else None
+        slot = Slot(origin, pointer.writable, None if pointer.image is None else pointer.dtype)
+        return self.slots.setdefault(slot, len(self.slots))
+
     def grid(self) -> tuple[tuple[int, int], list[list[Row]]]:
         """The columns and rounds of a GPU's grid, and each family's rows, up to its capacity."""
         least = max(_GROUPS_A_ROUND, 16 * len(self.parts))
@@ -106,18 +112,37 @@ class Bundle:
             families.append(rows + [Row(_NEVER, 0, 0, part)] * (family.capacity - len(rows)))
         return (first, rounds), families
 
+    def _bound(self, part: Launch) -> Sequence[Pointer]:
+        return part.pointers if self.traits.bindings else ()
+
+    def _family(self, parts: list[Launch]) -> Family:
+        columns = zip(*map(self._bound, parts), strict=True)
+        return Family(parts, tuple(tuple(sorted({*map(self.slot_of, each)})) for each in columns))
+
 
 def bundles(parts: Sequence[Launch], traits: Traits) -> Iterator[Bundle]:
-    """One bundle, or as many as it takes to keep each within the device's limits."""
-    bundle = Bundle(parts, traits)
-    if len(parts) == 1 or bundle.fits:
-        yield bundle
-    else:
-        half = len(parts) // 2
-        yield from bundles(bundle.parts[:half], traits)
-        yield from bundles(bundle.parts[half:], traits)
+    """One bundle, or as many as it takes to keep each within the device's limits.
+
+    Those are filled with parts of one class at a time, so that few kernels serve them all.
+    """
+    whole = Bundle(parts, traits)
+    if len(parts) == 1 or whole.fits:
+        yield whole
+        return
+    rest = Bundle(parts, replace(traits, bindings=None)).parts
+    while rest:
+        count = _fitting(rest, traits)
+        yield Bundle(rest[:count], traits)
+        rest = rest[count:]
 
 
-def _slot(pointer: Pointer) -> Slot:
-    origin = pointer.origin if isinstance(pointer.origin, int) else None
-    return Slot(origin, pointer.writable, None if pointer.image is None else pointer.dtype)
+def _fitting(parts: Sequence[Launch], traits: Traits) -> int:
+    """How many of the first parts fit in a launch, and at least 1."""
+
+    def overflows(count: int) -> bool:
+        return not Bundle(parts[:count], traits).fits
+
+    most = 2
+    while most < len(parts) and not overflows(most):
+        most *= 2
+    return 1 + bisect_left(range(2, min(most, len(parts)) + 1), True, key=overflows)

@@ -25,6 +25,7 @@ LIBRARY_FUNCTIONS = frozenset(
     {"sqrt", "exp", "expm1", "log", "log1p", "log2", "log10", "pow", "fmod", "hypot"}
     | {"sin", "cos", "tan", "asin", "acos", "atan", "atan2", "tanh", "erf"}
 )
+WORK_IN_DOUBLE = ("sin", "cos", "tan", "pow")  # Their float32 formulas do.
 
 _FRACTION_BITS = {F32: 23, F64: 52}
 _BIAS = {F32: 127, F64: 1023}

@@ -45,6 +45,7 @@ class Traits:
     argument_bytes: int = 1 << 30  # The most that one launch takes.
     most_threads: int = 1024  # Of a group. A power of two.
     bindings: Bindings | None = None  # None where kernels are given plain addresses.
+    picks_buffers: bool = False  # A kernel can choose among its bound buffers at run time.
     tuning: Tuning = UNTUNED
 
     def group_threads(self, usual: int) -> int:

@@ -90,7 +90,7 @@ class BoundDevice(Device[Compiled]):
         key = (bundle.key, arguments.number_type)
         compiled = self.compiled(key, lambda: self._compile(bundle, arguments.number_type))
         self._check_steps(bundle, compiled)
-        start = self.starter(compiled.code, bundle.slots, grid, bundle.threads)
+        start = self.starter(compiled.code, [*bundle.slots], grid, bundle.threads)
         own = [self.upload(each).address for each in (tables, numbers) if each.size]
         places = [-1, *(-2 if slot.origin is None else slot.origin for slot in bundle.slots)]
 

@@ -1,11 +1,11 @@
 """One kernel for a bundle. Its scalars lie in a table, with a row for each part.
 
-A row holds the part's place in the grid, where each of its pointers starts in its slot, and then
-its own scalars. A group finds its row from its column.
+A row holds the part's place in the grid, where each of its pointers starts and that buffer's slot
+or that image's pitch, and then its own scalars. A group finds its row from its column.
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from itertools import accumulate, chain, zip_longest
 from typing import Any, NamedTuple
 
@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 
 from gridwarp.backends.bound.render import BoundDialect, PartRenderer
 from gridwarp.backends.clike import braced
-from gridwarp.ir.bundle import MOST_ROUNDS, Bundle, Row
+from gridwarp.ir.bundle import MOST_ROUNDS, Bundle, Family, Row
 from gridwarp.ir.dtypes import I32, I64, DType
 from gridwarp.ir.expr import Expr, linear_form
 from gridwarp.ir.image import LANES
 from gridwarp.ir.kernel import Barrier, Block, Buffer, Kernel, Load
-from gridwarp.ir.launch import Launch, Pointer
+from gridwarp.ir.launch import Launch
 
 _VECTOR = 4  # Numbers in each entry of the table.
 _TABLE_ALIGNMENT = 16
@@ -51,35 +51,36 @@ def arguments(bundle: Bundle) -> Arguments:
         joined[start : start + table.nbytes] = table.reshape(-1).view(np.uint8)
     table_starts = dict(zip(tables, starts, strict=True))
 
-    grid, rows = _grid(bundle)
-    numbers = np.array([*chain(*(_numbers(row, table_starts) for row in rows))], np.int64)
+    grid, families = _grid(bundle)
+    numbers = np.concat([_numbers(bundle, row, table_starts) for row in chain(*families)])
     narrow = numbers.astype(np.int32)
     return Arguments(grid, narrow if np.array_equal(narrow, numbers) else numbers, joined)
 
 
-def _grid(bundle: Bundle) -> tuple[tuple[int, int], list[Row]]:
+def _grid(bundle: Bundle) -> tuple[tuple[int, int], list[list[Row]]]:
     if len(bundle.parts) > 1:
-        grid, families = bundle.grid()
-        return grid, [*chain(*families)]
+        return bundle.grid()
     rounds = -(-bundle.groups // MOST_ROUNDS)
     columns = -(-bundle.groups // rounds)
-    return (columns, rounds), [Row(0, columns, bundle.groups, bundle.parts[0])]
+    return (columns, rounds), [[Row(0, columns, bundle.groups, bundle.parts[0])]]
 
 
-def _numbers(row: Row, table_starts: Mapping[int, int]) -> list[int]:
+def _numbers(bundle: Bundle, row: Row, table_starts: Mapping[int, int]) -> list[int]:
     numbers = [row.first, row.share, row.groups]
     for pointer in row.part.pointers:
         base = 0 if isinstance(pointer.origin, int) else table_starts[id(pointer.origin)]
         start = (base + pointer.displacement) // pointer.dtype.size
-        numbers += [start] if pointer.image is None else [start // LANES, pointer.image.pitch_bits]
+        if pointer.image is None:
+            numbers += [start, bundle.slot_of(pointer)]
+        else:
+            numbers += [start // LANES, pointer.image.pitch_bits]
     numbers += row.part.scalars
     return numbers + [0] * (-len(numbers) % _VECTOR)
 
 
 def _row_length(part: Launch) -> int:
     """In entries of the table."""
-    starts = sum(1 if pointer.image is None else 2 for pointer in part.pointers)
-    return -(-(3 + starts + len(part.scalars)) // _VECTOR)
+    return -(-(3 + 2 * len(part.pointers) + len(part.scalars)) // _VECTOR)
 
 
 class Program:
@@ -101,7 +102,7 @@ class Program:
         for family in bundle.families:
             kernel = family.parts[0].trace()
             self._share_scratch(kernel)
-            slots = dict(zip(kernel.buffers, family.slots, strict=True))
+            slots = dict(zip(kernel.buffers, map(min, family.slots), strict=True))
             self.renderers.append(renderer(kernel, slots))
 
         # Barriers stay outside every branch, where PoCL miscompiles them.
@@ -161,24 +162,26 @@ class Program:
         if teams > 1:
             group = f"({group}) * {teams} + member / {kernel.threads}"
         lines += [f"{index} group = {group};", f"{index} thread = member % {kernel.threads};"]
-        declarations = self._declarations(renderer, family.parts[0].pointers, numbers)
+        declarations = self._declarations(kernel, family, numbers)
         return lines + braced(f"if (group < {groups})", [*declarations, *renderer.body(block)])
 
     def _declarations(
-        self, renderer: PartRenderer, pointers: Sequence[Pointer], numbers: Iterator[str]
+        self, kernel: Kernel, family: Family, numbers: Iterator[str]
     ) -> Iterator[str]:
-        kernel, types = renderer.kernel, self.dialect.types
-        for buffer, pointer in zip(kernel.buffers, pointers, strict=True):
-            if pointer.image is None:
-                yield self.dialect.buffer.format(
-                    type=types[buffer.dtype],
-                    const="" if buffer.writable else "const ",
-                    name=buffer.name,
-                    slot=f"slot{renderer.slots[buffer]}",
-                    start=next(numbers),
-                )
-            else:
-                yield f"int {buffer.name} = {next(numbers)}, {buffer.name}_bits = {next(numbers)};"
+        dialect, types = self.dialect, self.dialect.types
+        for buffer, (first, *others) in zip(kernel.buffers, family.slots, strict=True):
+            name, start, second = buffer.name, next(numbers), next(numbers)
+            if buffer.first_lane is not None:
+                yield f"int {name} = {start}, {name}_bits = {second};"
+                continue
+            const, slot = "" if buffer.writable else "const ", f"slot{first}"
+            if others:
+                yield f"{dialect.buffer_space} {const}void* {name}_slot = {slot};"
+                slot = f"{name}_slot"
+                cases = [f"case {n}: {slot} = slot{n}; break;" for n in others]
+                yield from braced(f"switch ({second})", cases)
+            fields = {"const": const, "name": name, "slot": slot, "start": start}
+            yield dialect.buffer.format(type=types[buffer.dtype], **fields)
         for i, scalar in enumerate(kernel.scalars):
             yield f"{types[scalar.dtype]} n{i} = {next(numbers)};"
 

@@ -65,7 +65,7 @@ class OpenCLDevice(BoundDevice):
             return PartRenderer(kernel, OPENCL, slots, self.abilities)
 
         program = Program(bundle, OPENCL, renderer)
-        return program, program.source(declare(bundle.slots), number_type)
+        return program, program.source(declare([*bundle.slots]), number_type)
 
     def build(self, source: str, name: str) -> Any:
         built = []
@@ -175,6 +175,7 @@ def _traits(device: Any) -> Traits:
         argument_bytes=min(device.max_constant_buffer_size, 1 << 16) // 2,
         most_threads=1 << threads.bit_length() - 1,
         bindings=Bindings(total, device.max_read_image_args, device.max_write_image_args, total),
+        picks_buffers=True,
     )
 
 

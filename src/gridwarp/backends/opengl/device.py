@@ -85,7 +85,7 @@ class OpenGLDevice(BoundDevice):
         program = Program(bundle, GLSL, partial(GlslRenderer, abilities=self.abilities))
         renderers = cast(list[GlslRenderer], program.renderers)
         accesses = {access for renderer in renderers for access in renderer.accesses}
-        return program, program.source(declare(bundle.slots, accesses), number_type)
+        return program, program.source(declare([*bundle.slots], accesses), number_type)
 
     def build(self, source: str, name: str) -> Any:
         return self._call(self._context.compute_shader, source)
