@@ -97,7 +97,9 @@ VALUE_ERRORS = {
 }
 
 TYPE_ERRORS = {
-    "x must be a NumPy, PyTorch, CuPy or DLPack array, got list": resize([[1.0]]),
+    "x must be a NumPy, PyTorch, CuPy, pyopencl, DLPack or gridwarp array, got list": resize(
+        [[1.0]]
+    ),
     "grid must be a NumPy*got NoneType": sample(grid=None),
     "x must have a float, integer or bool type, got complex64": resize(X.astype(np.complex64)),
     "x must have a float, integer or bool type, got object": resize(X.astype(object)),

@@ -15,7 +15,7 @@ from conftest import LAYOUTS, pairwise, random_array
 from numpy.testing import assert_array_equal
 
 import gridwarp as gw
-from gridwarp.api import dispatch, prepare
+from gridwarp.api import dispatch, forms
 from gridwarp.api.arrays.numpy_kind import NumpyKind
 from gridwarp.backends import cpu_device
 from gridwarp.backends.cpu import device, render
@@ -137,7 +137,7 @@ def test_cpu_fused_kernels(check, monkeypatch, rng, name, dtype, channels):
             return fused(x, y)
         with monkeypatch.context() as patch:
             patch.setattr(NumpyKind, "allocator", allocator)
-            patch.setattr(prepare, "alignment_for", lambda elements: 1)
+            patch.setattr(forms, "alignment_for", lambda elements: 1)
             out[...] = fused(x, y)
         return out
 

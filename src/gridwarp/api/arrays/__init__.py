@@ -38,7 +38,7 @@ def adopt(array: Any, name: str, *, is_input: bool) -> Any:
         return borrow(array, name)
     else:
         raise TypeError(
-            f"{name} must be a gw.Array or a NumPy, PyTorch, CuPy, pyopencl or DLPack array, "
+            f"{name} must be a NumPy, PyTorch, CuPy, pyopencl, DLPack or gridwarp array, "
             f"got {type(array).__name__}"
         )
     return array
