@@ -11,7 +11,7 @@ from gridwarp.ir.kernel import Kernel
 from gridwarp.ir.launch import Launch
 from gridwarp.ir.traits import Traits
 from gridwarp.ops.map import Map
-from gridwarp.ops.steps import Coordinate, Element
+from gridwarp.ops.steps import Element
 from gridwarp.schedules.gpu.texels import texel_lanes
 from gridwarp.schedules.gpu.threads import Boxes, boxes, group_size
 from gridwarp.schedules.maps import Arranged, Bands, Roles
@@ -19,7 +19,6 @@ from gridwarp.schedules.tiles import power_of_two_below
 
 _THREAD_BYTES = 32  # Enough in flight to keep the memory busy.
 _THREAD_ELEMENTS = 16
-_CHOSEN_PACK = 1  # Words, where each element finds its own input and so is read alone.
 _MOST_PACK = 4  # Across the result, or of a costly formula.
 _PACKED_PATCH, _UNPACKED_PATCH = 4, 16  # Boxes along the run.
 _UNROLLED_STEPS, _UNROLLED_HEAVY_STEPS = 8, 2
@@ -69,8 +68,6 @@ def _most_elements(op: Map, roles: Roles) -> int:
     needs_threads = roles.has_loops and math.prod(op.result.shape) < _MOST_PACK * _BUSY_THREADS
     if needs_threads or roles.has_samplers:
         return 1
-    if any(isinstance(step, Coordinate) and step.strides[roles.run] for step in op.value.steps):
-        return _CHOSEN_PACK * max(4 // op.result.dtype.size, 1)
     return _THREAD_ELEMENTS if roles.is_light else _MOST_PACK
 
 
