@@ -174,6 +174,19 @@ def test_astype(backend, rng, source, target):
     assert_array_equal(backend.run(gw.astype, x, target), x.astype(target), strict=True)
 
 
+@pytest.mark.on_every_backend
+def test_rounding_to_float16(backend):
+    """Every value, every tie between two, and the float32 values on either side of each tie."""
+    halves = np.arange(0x7C01, dtype=np.uint16).view(np.float16).astype(np.float32)
+    ties = (halves[:-1] + np.minimum(halves[1:], 65536)) / 2
+    x = np.concat([halves, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf)])
+    x = np.resize(np.concat([x, -x, np.float32([3e38, np.nan])]), (512, 512))
+    there_and_back = gw.fuse(lambda x: (x.astype("float16"), x.astype("float16").astype("f4")))
+    for result in backend.run(there_and_back, x):
+        assert_array_equal(result, x.astype(np.float16))
+        assert_array_equal(np.signbit(result), np.signbit(x))
+
+
 def test_astype_saturates_floats_that_an_integer_cannot_hold(backend):
     x = np.array([np.nan, -np.inf, -200.9, -1.9, 1.9, 300, np.inf], np.float32)
     assert backend.run(gw.astype, x, "int8").tolist() == [0, -128, -128, -1, 1, 127, 127]

@@ -18,7 +18,7 @@ CHOICES: dict[str, tuple[Any, ...]] = {
     "is_direct": (True,),
     "work": (0, 0.5, 2),
     "threads": (64, 128, 256, 512),
-    "patch_width": (8, 16, 32, 64),
+    "patch_width": (4, 8, 16, 32, 64),
 }
 
 _RUNS = 7

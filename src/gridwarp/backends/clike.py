@@ -48,7 +48,8 @@ class Dialect:
     """Format strings. Operations get their arguments by position, and their result's `type`."""
 
     types: Mapping[DType, str]
-    operations: Mapping[str, str]  # Looked up as "op:dtype" first, and then as "op".
+    # Looked up as "op:dtype" first, and then as "op". An elementary function has only its name.
+    operations: Mapping[str, str]
     qualifiers: Mapping[str, str]  # Of a value's definition, by its type, or else by "".
     suffixes: Mapping[DType, str]  # Of literals.
     infinity: str
@@ -88,7 +89,8 @@ class SourceRenderer(Renderer):
     def operation(self, op: str, expr: Expr, args: Sequence[Value]) -> Value:
         type_, spellings = self.dialect.types[expr.dtype], self.dialect.operations
         if op == "elementary":
-            return self.pure(type_, f"{expr.attribute}({', '.join(map(str, args))})", args)
+            name = spellings.get(f"{expr.attribute}:{expr.dtype}", expr.attribute)
+            return self.pure(type_, f"{name}({', '.join(map(str, args))})", args)
         spelling = spellings.get(f"{op}:{expr.dtype}") or spellings.get(op) or OPERATORS[op]
         if op == "const":
             literal = self._literal(expr.attribute, expr.dtype)

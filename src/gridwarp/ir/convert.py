@@ -3,6 +3,7 @@
 Inside a kernel, a value of a half type is either its stored bits or a float32 not yet rounded.
 """
 
+import math
 from typing import Literal, TypeAlias
 
 from gridwarp.ir.dtypes import (
@@ -137,6 +138,16 @@ def _float_to_bfloat(value: Expr) -> Expr:
     bits = value.bitcast(U32)
     rounded = bits + 0x7FFF + (bits >> 16 & 1)
     return (select(equal(value, value), rounded, 0x7FC00000) >> 16).cast(U16)
+
+
+def rounded_to_half(value: Expr) -> Expr:
+    """The nearest float32 that float16 holds. Adding a larger power of two drops the other bits."""
+    size = abs(value)
+    exponent = minimum(size, 2.0**16).bitcast(U32) & 0x7F800000
+    larger = maximum((exponent + (13 << 23)).bitcast(F32), 0.5)
+    rounded = size + larger - larger
+    rounded = select(rounded > 65504, math.inf, rounded)
+    return (rounded.bitcast(U32) | value.bitcast(U32) & 1 << 31).bitcast(F32)
 
 
 def half_to_float_in_software(half: Expr) -> Expr:

@@ -9,7 +9,9 @@ class Tuning(NamedTuple):
 
     threads: int = 0  # Of a group; 0 leaves it to the schedule.
     work: float = 1  # A factor on what each thread takes. With 0 it takes the least that it can.
-    patch_width: int = 0  # Of the patch of points that a group samples.
+    patch_width: int = (
+        0  # Of the patch of points that a group samples, or of texels that it writes.
+    )
     is_direct: bool = False  # A resize is gathered, whatever its taps.
 
     def describe(self) -> str:

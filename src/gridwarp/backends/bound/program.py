@@ -5,13 +5,14 @@ or that image's pitch, and then its own scalars. A group finds its row from its 
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from itertools import accumulate, chain, zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gridwarp.backends.abilities import Abilities
 from gridwarp.backends.bound.render import BoundDialect, PartRenderer
 from gridwarp.backends.clike import braced
 from gridwarp.ir.bundle import MOST_ROUNDS, Bundle, Family, Row
@@ -69,11 +70,11 @@ def _numbers(bundle: Bundle, row: Row, table_starts: Mapping[int, int]) -> list[
     numbers = [row.first, row.share, row.groups]
     for pointer in row.part.pointers:
         base = 0 if isinstance(pointer.origin, int) else table_starts[id(pointer.origin)]
-        start = (base + pointer.displacement) // pointer.dtype.size
+        start = base + pointer.displacement
         if pointer.image is None:
             numbers += [start, bundle.slot_of(pointer)]
         else:
-            numbers += [start // LANES, pointer.image.pitch_bits]
+            numbers += [start // (LANES * pointer.dtype.size), pointer.image.pitch_bits]
     numbers += row.part.scalars
     return numbers + [0] * (-len(numbers) % _VECTOR)
 
@@ -90,7 +91,8 @@ class Program:
         self,
         bundle: Bundle,
         dialect: BoundDialect,
-        renderer: Callable[[Kernel, Mapping[Buffer, int]], PartRenderer],
+        abilities: Abilities,
+        renderer: type[PartRenderer] = PartRenderer,
     ) -> None:
         self.dialect, self.threads = dialect, bundle.threads
         self.name = "bundle" if len(bundle.parts) > 1 else bundle.parts[0].name
@@ -103,7 +105,7 @@ class Program:
             kernel = family.parts[0].trace()
             self._share_scratch(kernel)
             slots = dict(zip(kernel.buffers, map(min, family.slots), strict=True))
-            self.renderers.append(renderer(kernel, slots))
+            self.renderers.append(renderer(kernel, dialect, slots, abilities))
 
         # Barriers stay outside every branch, where PoCL miscompiles them.
         phases = zip_longest(*(_phases(each.kernel.body) for each in self.renderers), fillvalue=[])
@@ -158,10 +160,11 @@ class Program:
         index, teams = self.dialect.types[kernel.index_type], self.threads // kernel.threads
         numbers = (f"numbers[row + {i // 4}].{'xyzw'[i % 4]}" for i in range(length * _VECTOR))
         first, share, groups = next(numbers), next(numbers), next(numbers)
-        group = f"turn * {share} + column - {first}"
+        group, thread = f"turn * {share} + column - {first}", "member"
         if teams > 1:
-            group = f"({group}) * {teams} + member / {kernel.threads}"
-        lines += [f"{index} group = {group};", f"{index} thread = member % {kernel.threads};"]
+            group = f"({group}) * {teams} + (member >> {kernel.threads.bit_length() - 1})"
+            thread = f"member & {kernel.threads - 1}"
+        lines += [f"{index} group = {group};", f"{index} thread = {thread};"]
         declarations = self._declarations(kernel, family, numbers)
         return lines + braced(f"if (group < {groups})", [*declarations, *renderer.body(block)])
 
@@ -176,12 +179,12 @@ class Program:
                 continue
             const, slot = "" if buffer.writable else "const ", f"slot{first}"
             if others:
-                yield f"{dialect.buffer_space} {const}void* {name}_slot = {slot};"
+                yield f"{dialect.buffer_space} {const}uchar* {name}_slot = {slot};"
                 slot = f"{name}_slot"
                 cases = [f"case {n}: {slot} = slot{n}; break;" for n in others]
                 yield from braced(f"switch ({second})", cases)
             fields = {"const": const, "name": name, "slot": slot, "start": start}
-            yield dialect.buffer.format(type=types[buffer.dtype], **fields)
+            yield dialect.buffer.format(type=types[buffer.dtype], size=buffer.dtype.size, **fields)
         for i, scalar in enumerate(kernel.scalars):
             yield f"{types[scalar.dtype]} n{i} = {next(numbers)};"
 

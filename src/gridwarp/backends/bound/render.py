@@ -23,7 +23,7 @@ class BoundDialect(Dialect):
     requirements: Mapping[DType, str]  # A line that a type needs.
     helpers: Mapping[str, str]  # Each is defined where its name is used.
     scratch: str  # type, name, size
-    buffer: str  # type, const, name, slot, start
+    buffer: str  # type, const, name, slot, start (in bytes), size (of an element)
     texel_type: str
     texel_load: str  # slot, place
     texel_store: str  # slot, place, values

@@ -2,7 +2,7 @@
 
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 from gridwarp.backends.abilities import BEST, Abilities
 from gridwarp.backends.bound.device import BoundDevice, ForkGuard, Start, as_bytes
 from gridwarp.backends.bound.program import Program
-from gridwarp.backends.bound.render import PartRenderer
 from gridwarp.backends.cache import cached_binary
 from gridwarp.backends.device import Runner, compiling
 from gridwarp.backends.memory import Address
@@ -24,7 +23,6 @@ from gridwarp.errors import DeviceError, FullError
 from gridwarp.ir.bundle import Bundle, Slot
 from gridwarp.ir.dtypes import F16, DType
 from gridwarp.ir.image import Image
-from gridwarp.ir.kernel import Buffer, Kernel
 from gridwarp.ir.traits import Bindings, Traits
 
 _guard = ForkGuard("OpenCL")
@@ -61,10 +59,7 @@ class OpenCLDevice(BoundDevice):
         self._options = ["-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * bool(is_exact)]
 
     def write_program(self, bundle: Bundle, number_type: DType) -> tuple[Program, str]:
-        def renderer(kernel: Kernel, slots: Mapping[Buffer, int]) -> PartRenderer:
-            return PartRenderer(kernel, OPENCL, slots, self.abilities)
-
-        program = Program(bundle, OPENCL, renderer)
+        program = Program(bundle, OPENCL, self.abilities)
         return program, program.source(declare([*bundle.slots]), number_type)
 
     def build(self, source: str, name: str) -> Any:

@@ -55,6 +55,7 @@ OPENCL = BoundDialect(
         "thread": "thread",
         **{op: f"{op}({{0}}, {{1}})" for op in ("min", "max")},
         **{f"{op}:float{n}": f"f{op}({{0}}, {{1}})" for op in ("min", "max") for n in (32, 64)},
+        "div:int32": "(int) ((uint) {0} / (uint) {1})",  # Only indices are, and none is negative.
         "abs": "fabs({0})",
         "floor": "floor({0})",
         "rint": "rint({0})",
@@ -71,7 +72,7 @@ OPENCL = BoundDialect(
     barrier="barrier(CLK_LOCAL_MEM_FENCE);",
     loop_prefix=("#pragma unroll 1",),
     scratch="\n  __local {type} {name}[{size}] __attribute__((aligned(16)));",
-    buffer="__global {const}{type}* {name} = (__global {const}{type}*) {slot} + {start};",
+    buffer="__global {const}{type}* {name} = (__global {const}{type}*) ({slot} + {start});",
     scratch_space="__local",
     buffer_space="__global",
     pack_type="{type}{count}",

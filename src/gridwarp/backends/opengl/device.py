@@ -7,7 +7,7 @@ use the device, and a program's own context stays current where it is.
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from itertools import count
 from typing import Any, TypeVar, cast
 
@@ -20,7 +20,7 @@ from gridwarp.backends.bound.device import BoundDevice, ForkGuard, Start, as_byt
 from gridwarp.backends.bound.program import Program
 from gridwarp.backends.device import Runner, compiling
 from gridwarp.backends.memory import Address
-from gridwarp.backends.opengl.dialect import GLSL
+from gridwarp.backends.opengl.dialect import CORRECTED_GLSL, GLSL
 from gridwarp.backends.opengl.render import GlslRenderer, declare, units
 from gridwarp.errors import DeviceError, FullError
 from gridwarp.ir.bundle import Bundle, Slot
@@ -59,6 +59,8 @@ class OpenGLDevice(BoundDevice):
         self._context = context = self._thread.submit(_create_context, ordinal).result()
         limits, extensions = self._call(lambda: (context.info, context.extensions))
         self._is_llvmpipe = "llvmpipe" in limits["GL_RENDERER"]
+        # llvmpipe divides exactly, and fuses nothing.
+        self.dialect = GLSL if self._is_llvmpipe else CORRECTED_GLSL
         buffers = limits["GL_MAX_COMPUTE_SHADER_STORAGE_BLOCKS"]
         counts = (buffers, limits["GL_MAX_COMPUTE_TEXTURE_IMAGE_UNITS"], _IMAGES_WRITTEN)
         traits = Traits(
@@ -82,7 +84,7 @@ class OpenGLDevice(BoundDevice):
         self._clock = self._call(lambda: context.query(time=True))
 
     def write_program(self, bundle: Bundle, number_type: DType) -> tuple[Program, str]:
-        program = Program(bundle, GLSL, partial(GlslRenderer, abilities=self.abilities))
+        program = Program(bundle, self.dialect, self.abilities, GlslRenderer)
         renderers = cast(list[GlslRenderer], program.renderers)
         accesses = {access for renderer in renderers for access in renderer.accesses}
         return program, program.source(declare([*bundle.slots], accesses), number_type)

@@ -3,6 +3,8 @@
 With `#version 320 es` for its first line, a kernel without 64-bit types is also valid GLSL ES.
 """
 
+from dataclasses import replace
+
 from gridwarp.backends.bound.render import BoundDialect
 from gridwarp.backends.clike import OPERATORS
 from gridwarp.ir import dtypes
@@ -33,6 +35,22 @@ _REMAINDER = """\
 }}
 """
 
+# GPUs only approximate these two. One Newton step gives the rounded result, where it is finite.
+_QUOTIENT = """\
+{0} quotient_{0}({0} a, {0} b) {{
+  precise {0} rough = a / b, better = fma(fma(-rough, b, a), 1.0 / b, rough);
+  return better == rough || isnan(better) || isinf(better) ? rough : better;
+}}
+"""
+_ROOT = """\
+{0} root_{0}({0} x) {{
+  precise {0} rough = sqrt(x), better = fma(fma(-rough, rough, x), 0.5 / rough, rough);
+  return isnan(better) || isinf(better) ? rough : better;
+}}
+"""
+_FLOATS = {"float32": "float", "float64": "double"}
+_FLOAT_HELPERS = {"fmod": _REMAINDER, "quotient": _QUOTIENT, "root": _ROOT}
+
 _HELPERS = {
     "high_product": """\
 uint high_product(uint a, uint b) { uint high, low; umulExtended(a, b, high, low); return high; }
@@ -43,7 +61,11 @@ ivec2 place_of(int texel, int bits) { return ivec2(texel & (1 << bits) - 1, texe
     "lane_of": """\
 float lane_of(vec4 v, int i) { return i < 2 ? (i < 1 ? v.x : v.y) : (i < 3 ? v.z : v.w); }
 """,
-    **{f"fmod_{type_}": _REMAINDER.format(type_) for type_ in ("float", "double")},
+    **{
+        f"{name}_{type_}": text.format(type_)
+        for name, text in _FLOAT_HELPERS.items()
+        for type_ in _FLOATS.values()
+    },
 }
 
 _CAST = "{type}({0})"
@@ -85,6 +107,8 @@ GLSL = BoundDialect(
         # GLSL leaves its own undefined for NaN.
         **{f"min:float{bits}": "{0} < {1} ? {0} : {1}" for bits in (32, 64)},
         **{f"max:float{bits}": "{0} > {1} ? {0} : {1}" for bits in (32, 64)},
+        **{f"fmod:{dtype}": f"fmod_{type_}" for dtype, type_ in _FLOATS.items()},
+        "div:int32": "int(uint({0}) / uint({1}))",  # Only indices are, and none is negative.
         "abs": "abs({0})",
         "floor": "floor({0})",
         "rint": "roundEven({0})",
@@ -109,8 +133,18 @@ GLSL = BoundDialect(
     barrier="memoryBarrierShared(); barrier();",
     loop_prefix=(),
     scratch="shared {type} {name}[{size}];\n",
-    buffer="int {name} = {start};",
+    buffer="int {name} = {start} / {size};",
     texel_type="vec4",
     texel_load="texelFetch({slot}, {place}, 0)",
     texel_store="imageStore({slot}, {place}, vec4({values}));",
+)
+
+# For drivers that fuse multiply-adds, which the corrections need.
+CORRECTED_GLSL = replace(
+    GLSL,
+    operations={
+        **GLSL.operations,
+        **{f"div:{dtype}": f"quotient_{type_}({{0}}, {{1}})" for dtype, type_ in _FLOATS.items()},
+        **{f"sqrt:{dtype}": f"root_{type_}" for dtype, type_ in _FLOATS.items()},
+    },
 )

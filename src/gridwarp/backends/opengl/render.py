@@ -5,18 +5,19 @@ accesses are known. Elements that fill no word are written with atomics, since o
 the rest of it.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-from gridwarp.backends.abilities import Abilities
 from gridwarp.backends.bound.render import PartRenderer
 from gridwarp.backends.opengl.dialect import GLSL
 from gridwarp.backends.render import Value
 from gridwarp.errors import UnsupportedError
 from gridwarp.ir.bundle import Slot
+from gridwarp.ir.convert import rounded_to_half
 from gridwarp.ir.dtypes import F16, F32, F64, U64, DType
 from gridwarp.ir.elementary import in_software
 from gridwarp.ir.expr import Expr
-from gridwarp.ir.kernel import Buffer, Kernel
+from gridwarp.ir.kernel import Buffer
 
 _WORD_TYPES = {1: "uint", 2: "uvec2", 4: "uvec4"}
 _PART_OF_A_WORD = 0
@@ -39,8 +40,8 @@ void patch_{0}(int at, int shift, uint mask, uint bits) {{
 
 
 class GlslRenderer(PartRenderer):
-    def __init__(self, kernel: Kernel, slots: Mapping[Buffer, int], abilities: Abilities) -> None:
-        super().__init__(kernel, GLSL, slots, abilities)
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self.accesses: set[tuple[int, int]] = set()  # Each is a slot, and a count of words.
 
     def use(self, dtype: DType) -> None:
@@ -50,11 +51,12 @@ class GlslRenderer(PartRenderer):
 
     def operation(self, op: str, expr: Expr, args: Sequence[Value]) -> Value:
         name, dtype = expr.attribute, expr.dtype
-        if op != "elementary" or name == "sqrt":
-            return super().operation(op, expr, args)
-        if name == "fmod":
+        if op == "float_to_half":  # Drivers may truncate, or drop a conversion that is undone.
+            args = [self.value(rounded_to_half(expr.args[0]))]
+        if op == "elementary" and name == "fmod":
             self.steps.append((_REMAINDER_STEPS[dtype], self.open_loops))
-            return self.pure(args[0].type, f"fmod_{args[0].type}({args[0]}, {args[1]})", args)
+        if op != "elementary" or name in ("sqrt", "fmod"):
+            return super().operation(op, expr, args)
         UnsupportedError.check(self.abilities.lacks_function(name, dtype))
         formula = in_software(name, dtype)
         assert formula is not None

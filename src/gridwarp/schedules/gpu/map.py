@@ -12,7 +12,7 @@ from gridwarp.ir.launch import Launch
 from gridwarp.ir.traits import Traits
 from gridwarp.ops.map import Map
 from gridwarp.ops.steps import Element
-from gridwarp.schedules.gpu.texels import texel_lanes
+from gridwarp.schedules.gpu.texels import texel_lanes, texel_patch
 from gridwarp.schedules.gpu.threads import Boxes, boxes, group_size
 from gridwarp.schedules.maps import Arranged, Bands, Roles
 from gridwarp.schedules.tiles import power_of_two_below
@@ -39,7 +39,7 @@ def map_(arranged: Arranged, traits: Traits) -> Launch:
     box[run] = math.gcd(pack // math.gcd(pack, result.strides[run]), shape[run])
     if lanes := texel_lanes(result):
         box[run] = lanes if result.lane_axis == run else 1
-    inner, patch = [run], {}
+    inner, patch = [run], texel_patch(result, box, traits) if cross is None else {}
     if cross is not None:
         inner.append(cross)
         box[cross] = math.gcd(min(most, _MOST_PACK), shape[cross])

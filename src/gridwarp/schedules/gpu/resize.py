@@ -16,7 +16,7 @@ from gridwarp.ir.storage import Strided, constant
 from gridwarp.ir.traits import Traits
 from gridwarp.ops.resize import Resize
 from gridwarp.schedules.gpu.shrink import shrink
-from gridwarp.schedules.gpu.texels import texel_lanes
+from gridwarp.schedules.gpu.texels import texel_lanes, texel_patch
 from gridwarp.schedules.gpu.threads import Boxes, boxes
 from gridwarp.schedules.tiles import ceil_div, is_channel_last, power_of_two_below
 
@@ -55,7 +55,8 @@ def resize(op: Resize, traits: Traits) -> Launch:
     source_rows = op.source.shape[-2]
     grows = op.rows_last and 2 * _BAND <= source_rows < shape[-2] <= _MOST_GROWTH * source_rows
     if not grows or down.weights is None or not isinstance(down.taps, Fixed) or tuning.is_direct:
-        return boxes(shape, order, box, [fastest]).launch(traits, _direct_resize, op)
+        patch = texel_patch(op.result, box, traits)
+        return boxes(shape, order, box, [fastest], patch).launch(traits, _direct_resize, op)
 
     bands = ceil_div(int(down.starts[-1]) + 1, _BAND)
     first_outputs = np.searchsorted(down.starts, np.arange(bands * _BAND + 1)).astype(np.int32)

@@ -9,7 +9,7 @@ from gridwarp.ir.kernel import Kernel
 from gridwarp.ir.launch import Fixed, Launch, Multiple, Size
 from gridwarp.ir.traits import Traits
 from gridwarp.ops.sample import Layer, Locator, Sample
-from gridwarp.schedules.gpu.texels import texel_lanes
+from gridwarp.schedules.gpu.texels import texel_lanes, texel_patch
 from gridwarp.schedules.gpu.threads import Boxes, boxes, group_size
 from gridwarp.schedules.tiles import ceil_div, is_channel_last, position_axes
 
@@ -71,7 +71,8 @@ def _across_channels(layer: Layer, lanes: int, traits: Traits) -> tuple[Layer, B
         aligned.append(columns)
     else:
         box[others[0]] = min(traits.tuning.scaled(2 if pack == 2 else 1), shape[others[0]])
-    return layer, boxes(shape, [1, columns, *others, 0], box, aligned)
+    patch = texel_patch(layer.result, box, traits)
+    return layer, boxes(shape, [1, columns, *others, 0], box, aligned, patch)
 
 
 def _across_points(layer: Layer, lanes: int, traits: Traits) -> Boxes:

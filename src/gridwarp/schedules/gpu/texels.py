@@ -1,11 +1,16 @@
 """What images ask of a schedule: whole texels to write, and strides that show where lanes lie."""
 
+import math
+from collections.abc import Mapping
 from typing import Any
 
 from gridwarp.ir.image import LANES
 from gridwarp.ir.launch import Launch, Multiple
 from gridwarp.ir.storage import Strided
+from gridwarp.ir.traits import Traits
 from gridwarp.ops.steps import Element
+from gridwarp.schedules.gpu.threads import group_size
+from gridwarp.schedules.tiles import power_of_two_below
 
 
 def texel_lanes(result: Strided) -> int:
@@ -14,6 +19,22 @@ def texel_lanes(result: Strided) -> int:
         return 0
     axis = result.lane_axis
     return 1 if axis is None else min(int(result.shape[axis]), LANES)
+
+
+def texel_patch(result: Strided, box: Mapping[int, int], traits: Traits) -> dict[int, int]:
+    """If it is tuned so, a group covers a patch of an image, which GPUs keep in tiles."""
+    image = result.buffer.image
+    if image is None or not traits.tuning.patch_width:
+        return {}
+    patch: dict[int, int] = {}
+    for axis in result.memory_order():
+        is_down = abs(result.strides[axis]) >= LANES << image.pitch_bits
+        room = group_size(traits) if is_down else min(traits.tuning.patch_width, group_size(traits))
+        count = min(room // math.prod(patch.values()), result.shape[axis] // box.get(axis, 1))
+        patch[axis] = power_of_two_below(count)
+        if is_down:
+            break
+    return {axis: count for axis, count in patch.items() if count > 1}
 
 
 def with_texel_strides(launch: Launch) -> Launch:
