@@ -4,15 +4,18 @@ import os
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+from backends import require
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import ExifTags, Image, ImageCms
 from scipy import ndimage
 from typer.testing import CliRunner
 
+from gridwarp.backends import open_device
 from gridwarp.cli import app
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -54,6 +57,17 @@ def test_module_resizes_the_sample():
     arguments = ["resize", ROOT / "examples/sample.png", "-o", "small.png", "--width", "320"]
     subprocess.run([sys.executable, "-m", "gridwarp", *arguments], check=True)
     assert picture("small.png").size == (320, 240)
+
+
+def test_an_input_too_large_for_the_device_does_not_end_the_run(tmp_path, monkeypatch):
+    device = open_device(require("opengl").device)
+    monkeypatch.setattr(device, "abilities", replace(device.abilities, largest_buffer=4096))
+    for name, length in (("large", 64), ("small", 8)):
+        np.save(tmp_path / name, np.ones((length, length), np.float32))
+    inputs = [str(tmp_path / name) for name in ("large.npy", "small.npy")]
+    options = ["-o", str(tmp_path / "out"), "--scale", "2", "--device", "opengl"]
+    assert CliRunner().invoke(app, ["resize", *inputs, *options]).exit_code == 1
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["small.npy"]
 
 
 def test_devices():

@@ -19,6 +19,7 @@ import gridwarp as gw
 from gridwarp.api import dispatch, matrices, prepare, support
 from gridwarp.backends import open_device
 from gridwarp.backends.abilities import BEST
+from gridwarp.backends.cache import write_entry
 from gridwarp.backends.opengl.dialect import CORRECTED_GLSL
 from gridwarp.errors import FullError
 from gridwarp.ir import bundle
@@ -205,6 +206,23 @@ def test_any_thread_may_call(device, rng):
         assert_same(np.stack([*pool.map(work, inputs)]), inputs.repeat(2, 1).repeat(2, 2))
 
 
+def test_a_thread_may_call_after_the_main_one_has_returned(device):
+    program = f"""
+import threading
+x = gw.asarray(np.ones(2, "f"), device={device!r})
+threading.Thread(target=lambda: print(threading.main_thread().join() or (x * 2).tolist())).start()
+"""
+    assert run(program) == "[2.0, 2.0]\n"
+
+
+def test_a_kernel_that_cannot_have_its_group_gets_a_smaller_one(device, monkeypatch, rng):
+    monkeypatch.setattr(open_device(device), "largest_group", lambda code: 192)
+    x, function = random_array(rng, (61, 67)), gw.fuse(lambda x: gw.resize(x, (9, 7)))
+    plan = function.plan(gw.asarray(x, device=device))
+    assert plan.kernels[0].work_group == (128,)
+    np.testing.assert_allclose(plan(gw.asarray(x, device=device)), function(x), atol=1e-6)
+
+
 def test_a_forked_child_gets_an_error_unless_it_is_the_first_user(device):
     program = f"""
 import os, sys
@@ -270,6 +288,9 @@ print(gw.resize(np.float32([0, 4]), 4, device={require("opencl").device!r}).toli
 """
     outputs = [run(program, GRIDWARP_CACHE_DIR=str(tmp_path)) for _ in range(2)]
     assert outputs == ["[0.0, 1.0, 3.0, 4.0] 1\n", "[0.0, 1.0, 3.0, 4.0] 0\n"]
+    for path in tmp_path.glob("*.bin"):  # As from a driver that gives no binaries.
+        write_entry(path, b"")
+    assert run(program, GRIDWARP_CACHE_DIR=str(tmp_path)) == outputs[0]
 
 
 def test_the_source_is_valid_glsl_es(tmp_path, monkeypatch, rng):

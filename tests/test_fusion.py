@@ -251,7 +251,7 @@ def test_a_concat_of_many_inputs(backend, rng, count, axis):
     expected = np.concat([part * i for i, part in enumerate(parts)], axis) + 1
     assert_array_equal(backend.run(fused, parts), expected)
     bindings = open_device(backend.device).traits.bindings
-    a_launch = 200 if bindings is None else min(bindings.buffers, bindings.images_read) // 2
+    a_launch = 200 if bindings is None else min(bindings.buffers // 2, 16)
     assert len(backend.plan(fused, parts).kernels) <= -(-count // a_launch)
 
 

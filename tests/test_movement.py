@@ -113,7 +113,7 @@ def test_concat_with_producers_and_consumers(backend, rng, axis, lengths, layout
         shape[axis] = length
         parts.append(LAYOUTS[layout].store(random_array(rng, shape, dtype)))
     result = check(backend, join, parts)
-    is_channel_last = layout != "planar" and backend.storage == "buffer"
+    is_channel_last = layout != "planar" and (backend.storage == "buffer" or dtype == "uint8")
     assert (result.strides[1] == result.itemsize) == is_channel_last
 
 

@@ -65,9 +65,15 @@ def test_a_layout_is_remembered_while_it_holds():
     assert gw.fuse(lambda x: gw.resize(x[:, 2:] * 2, scale=2))(x).shape == (2, 8, 16, 3)
     assert gw.resize(x, scale=2, layout="NCHW").shape == (2, 6, 16, 6)
     assert gw.permute_dims(x, (0, 3, 2, 1)).layout == "NCHW"
-    assert [each.layout for each in (x[0], x[None, 0], x.sum(1), x.reshape(-1))] == [None] * 4
+    followed = (x[0], x[0][None], gw.stack([x[0], x[1]]), x.max(3), x[:, 0], x.reshape(4, 3, 8, 3))
+    assert [each.layout for each in followed] == ["HWC", "NHWC", "NHWC", "NHW", "NWC", "NHWC"]
+    plain = gw.asarray(x.numpy())
+    assert (plain + x).layout == gw.resize(plain, (6, 8), layout="NHWC").layout == "NHWC"
+    for lost in (x.reshape(2, 3, 6, 8), x.reshape(-1).reshape(x.shape) + 1):
+        with pytest.raises(ValueError, match=r"layout must be given .* lost its own"):
+            gw.resize(lost, scale=2)
     grid = gw.asarray(np.zeros((1, 2, 2, 2), np.float32), layout="NHWC")
-    assert gw.grid_sample(gw.asarray(np.ones((1, 1, 3, 3))), grid).layout is None
+    assert gw.grid_sample(gw.asarray(np.ones((1, 1, 3, 3))), grid).layout == "NCHW"
 
 
 def test_arrays_move_between_devices_and_are_copied_by_value(device):
@@ -176,6 +182,16 @@ def test_pyopencl_arrays_need_one_queue(cl, context):
     with pytest.raises(ValueError, match="out must not overlap"):
         gw.resize(x[:4], 4, out=x[2:6])
     assert gw.add(x, y.with_queue(x.queue)).get().tolist() == [0] * 8
+
+
+def test_buffers_over_host_memory_and_sub_buffers(cl, context):
+    queue, host = cl.CommandQueue(context), np.ones(257, np.float32)[1:]
+    memory = cl.Buffer(context, cl.mem_flags.USE_HOST_PTR, hostbuf=host)
+    x = cl.array.Array(queue, 256, np.float32, data=memory)
+    assert gw.multiply(x, 2).get().tolist() == [2] * 256
+    same = cl.array.Array(queue, 256, np.float32, data=memory.get_sub_region(0, x.nbytes))
+    with pytest.raises(ValueError, match="out must not overlap"):
+        gw.resize(x, 256, out=same)
 
 
 def test_old_queues_are_let_go(cl, context):

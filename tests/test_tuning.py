@@ -20,6 +20,7 @@ FUNCTIONS = {
     "sample": lambda x: gw.warp(x, inverse=[[1, 0.1, 0], [0, 0.9, 2]]),
     "grow": lambda x: gw.resize(x, (45, 52)),
     "shrink": lambda x: gw.concat([gw.resize(x, (5, 6)), x[..., :5, :6]], axis=1),
+    "mask": lambda x: gw.argmax(gw.resize(x, scale=4), 1),
     "map": lambda x: gw.flip(x, 2) * 2,
 }
 EXTREMES = {

@@ -20,6 +20,10 @@ class UnsupportedError(DeviceError):
             raise cls(reason)
 
 
+class GroupSizeError(DeviceError):
+    """A compiled kernel needs too many registers for a group of its size."""
+
+
 def check_choice(argument: str, value: object, choices: Collection[str]) -> str:
     """Return `value` if it is one of `choices`, or raise an error that lists them."""
     if not isinstance(value, str) or value not in choices:

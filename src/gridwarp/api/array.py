@@ -123,7 +123,8 @@ class Array(Operators):
         return self._shared().__dlpack__(**options)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        options = {"device": self.device, "storage": self.storage, "layout": self.layout}
+        device = self.device.partition(":queue")[0]  # A queue means nothing to another process.
+        options = {"device": device, "storage": self.storage, "layout": self.layout}
         if self.layout is None:
             options["storage"] = "buffer"  # An image needs the names of its axes.
         return partial(asarray, **options), (self.numpy(),)

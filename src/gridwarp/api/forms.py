@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from gridwarp.api.arguments import POINT_NAMES
 from gridwarp.api.arrays.kind import ArrayInfo
+from gridwarp.api.layout import DEFAULTS, Layout
 from gridwarp.backends import open_device
 from gridwarp.graph.memory import alignment_for
 from gridwarp.graph.node import Form, Node, with_form
@@ -14,34 +15,59 @@ from gridwarp.ir.storage import dense_strides
 
 
 def inherited(result: Node, inputs: Mapping[str, Node]) -> Node:
-    """The result with the form of the first input that has one, of its own rank if possible."""
+    """The result with the storage and the layout of the first inputs that have them."""
     models = [x for name, x in inputs.items() if x.form is not None and name not in POINT_NAMES]
     if result.form is not None or not models:
         return result
-    model = next((x for x in models if x.rank == result.rank), models[0])
-    return with_form(result, model.form if model.rank == result.rank else unnamed(model, result))
+    forms = [x.form for x in models if x.form is not None and x.rank == result.rank]
+    if not forms:
+        return reshaped(result, models[0])
+    first, known = forms[0], next((form for form in forms if form.layout), forms[0])
+    channel = first.channel if first.wants_image else known.channel
+    return with_form(result, known._replace(wants_image=first.wants_image, channel=channel))
 
 
-def unnamed(x: Node, result: Node) -> Form | None:
-    """For a result with other axes than `x`. An image's lanes stay last, or at their place."""
+def reshaped(result: Node, x: Node) -> Node:
+    """The names stay if the rank and the channels do. An image's lanes stay last, or in place."""
     if x.form is None:
-        return None
+        return result
     channel = x.form.channel
+    if result.rank == x.rank and (channel is None or result.shape[channel] == x.shape[channel]):
+        return with_form(result, x.form)
     if channel is not None:
         last = result.rank - 1
         channel = None if last < 0 else last if channel == x.rank - 1 else min(channel, last)
-    return Form(None, x.form.wants_image, channel)
+    return with_form(result, _unnamed(x.form, channel))
 
 
-def permuted(form: Form | None, axes: Sequence[int]) -> Form | None:
-    """The batch and the channels keep their names, and the other axes are named in order."""
-    if form is None:
-        return None
-    layout, wants_image, channel = form
-    if layout is not None:
-        spatial = (letter for letter in layout if letter not in "NC")
-        layout = "".join(layout[a] if layout[a] in "NC" else next(spatial) for a in axes)
-    return Form(layout, wants_image, None if channel is None else axes.index(channel))
+def rearranged(result: Node, x: Node, axes: Sequence[int | None]) -> Node:
+    """For a result that has these axes of `x`, where None is a new one.
+
+    The batch and the channels keep their names, and a new first axis may become the batch.
+    """
+    if x.form is None:
+        return result
+    layout, channel = x.form.layout, x.form.channel
+    channel = axes.index(channel) if channel is not None and channel in axes else None
+    letters = "".join("?" if layout is None or axis is None else layout[axis] for axis in axes)
+    if letters.startswith("?") and "N" not in letters:
+        letters = "N" + letters[1:]
+    count = sum(letter in "DHW" for letter in letters)
+    if "?" in letters or not count:
+        return with_form(result, _unnamed(x.form, channel))
+    spatial = iter("DHW"[-count:])
+    layout = "".join(letter if letter in "NC" else next(spatial) for letter in letters)
+    return with_form(result, Form(layout, x.form.wants_image, channel))
+
+
+def named(result: Node, x: Node, axes: Layout) -> Node:
+    """For a sampler's result, whose layout is known."""
+    return with_form(result, x.form and Form(axes.text, x.form.wants_image, axes.channel))
+
+
+def _unnamed(form: Form, channel: int | None) -> Form:
+    is_lost = form.is_lost or form.layout not in (None, *DEFAULTS.values())
+    return Form(None, form.wants_image, channel, is_lost)
 
 
 def new_array(

@@ -7,7 +7,7 @@ from gridwarp.graph.affine import identity
 from gridwarp.graph.movement import arranged, view
 from gridwarp.graph.node import Node
 
-_DEFAULTS = {1: "W", 2: "HW", 4: "NCHW", 5: "NCDHW"}
+DEFAULTS = {1: "W", 2: "HW", 4: "NCHW", 5: "NCDHW"}
 _SPATIAL = ("W", "HW", "DHW")
 
 
@@ -45,7 +45,14 @@ class Layout(NamedTuple):
 
 def layout_of(x: Node, layout: object) -> Layout:
     """The layout that was given, or else that of a `gw.Array`, or else the default."""
-    return parse_layout(x.form.layout if layout is None and x.form else layout, x.shape)
+    if layout is not None or x.form is None:
+        return parse_layout(layout, x.shape)
+    if x.form.is_lost:
+        raise ValueError(
+            "layout must be given for a gw.Array that lost its own in a change of shape, got none "
+            f"for x of shape {x.shape}"
+        )
+    return parse_layout(x.form.layout, x.shape)
 
 
 def parse_layout(layout: object, shape: Sequence[int]) -> Layout:
@@ -53,12 +60,12 @@ def parse_layout(layout: object, shape: Sequence[int]) -> Layout:
     if not 1 <= rank <= 5:
         raise ValueError(f"x must have 1 to 5 axes, got shape {tuple(shape)}")
     if layout is None:
-        if rank not in _DEFAULTS:
+        if rank not in DEFAULTS:
             raise ValueError(
                 "layout must be given for an array of rank 3: 'HWC', 'CHW', 'DHW', 'NHW', 'NCW' or "
                 f"'NWC', got none for x of shape {tuple(shape)}"
             )
-        layout = _DEFAULTS[rank]
+        layout = DEFAULTS[rank]
     if not isinstance(layout, str):
         raise TypeError(f"layout must be a string such as 'NCHW', got {layout!r}")
     if layout.replace("N", "", 1).replace("C", "", 1) not in _SPATIAL:

@@ -15,7 +15,7 @@ from gridwarp.api.elementwise import is_number, read, spell
 from gridwarp.api.function import Function, freeze
 from gridwarp.errors import check_choice
 from gridwarp.graph import arithmetic, movement
-from gridwarp.graph.node import Node, with_form
+from gridwarp.graph.node import Node
 
 Axes = int | Sequence[int]
 
@@ -104,6 +104,11 @@ def index(x: Any, key: Any) -> Any:
     return call(_INDEX, tuple(map(_plain_index, key if type(key) is tuple else (key,))), (x,))
 
 
+def arranged(x: Node, axes: Sequence[int | None]) -> Node:
+    """Add or drop axes of length 1, and rename the rest."""
+    return forms.rearranged(movement.arranged(x, axes), x, axes)
+
+
 def _shape_of(x: Any) -> tuple[int, ...]:
     if not hasattr(x, "shape"):
         raise TypeError(f"x must be an array that has a shape, got {type(x).__name__}")
@@ -171,8 +176,7 @@ def _build_index(arrays: dict[str, Node], *key: Any) -> Node:
             raise IndexError(
                 f"an index must lie in axis {axis}, of length {len(places)}, got {entry}"
             )
-    result = movement.arranged(x, axes)
-    return result if axes == [*range(x.rank)] else with_form(result, forms.unnamed(whole, result))
+    return forms.rearranged(movement.arranged(x, axes), whole, axes)
 
 
 def _build_reshape(arrays: dict[str, Node], given: Any) -> Node:
@@ -185,7 +189,7 @@ def _build_reshape(arrays: dict[str, Node], given: Any) -> Node:
             f"shape must hold the {x.size} elements of x, of shape {x.shape}, with at most one "
             f"length of -1, got {given}"
         )
-    return movement.reshape(x, shape, label="reshape")
+    return forms.reshaped(movement.reshape(x, shape, label="reshape"), x)
 
 
 def _build_permute(arrays: dict[str, Node], given: Any) -> Node:
@@ -209,16 +213,14 @@ def _build_moveaxis(arrays: dict[str, Node], source: Any, destination: Any) -> N
 
 
 def _permute(x: Node, axes: Sequence[int]) -> Node:
-    return with_form(movement.permute(x, axes), forms.permuted(x.form, axes))
+    return forms.rearranged(movement.permute(x, axes), x, axes)
 
 
 def _build_expand(arrays: dict[str, Node], axis: Any) -> Node:
     x = arrays["x"]
     added = parse_axes("axis", axis, x.shape, added=len(parse_integers("axis", axis)))
     old = iter(range(x.rank))
-    return movement.arranged(
-        x, [None if a in added else next(old) for a in range(x.rank + len(added))]
-    )
+    return arranged(x, [None if a in added else next(old) for a in range(x.rank + len(added))])
 
 
 def _build_squeeze(arrays: dict[str, Node], axis: Any) -> Node:
@@ -226,7 +228,7 @@ def _build_squeeze(arrays: dict[str, Node], axis: Any) -> Node:
     removed = parse_axes("axis", axis, x.shape)
     if any(x.shape[a] != 1 for a in removed):
         raise ValueError(f"axis must have length 1 in x, of shape {x.shape}, got {axis}")
-    return movement.arranged(x, [a for a in range(x.rank) if a not in removed])
+    return arranged(x, [a for a in range(x.rank) if a not in removed])
 
 
 def _build_broadcast(arrays: dict[str, Node], given: Any) -> Node:
@@ -259,7 +261,8 @@ def _build_stack(arrays: dict[str, Node], axis: Any) -> Node:
     axis = parse_axis("axis", axis, first.shape, added=1)
     _check_shapes(arrays, None)
     axes = [*range(axis), None, *range(axis, first.rank)]
-    return _join("stack", [movement.arranged(x, axes) for x in arrays.values()], axis)
+    parts = {name: arranged(x, axes) for name, x in arrays.items()}
+    return forms.inherited(_join("stack", list(parts.values()), axis), parts)
 
 
 def _check_shapes(arrays: dict[str, Node], axis: int | None) -> None:

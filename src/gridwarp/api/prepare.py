@@ -11,7 +11,7 @@ from gridwarp.api.outputs import check_out, overlap_check
 from gridwarp.api.transfer import Transfer, read_as_float32
 from gridwarp.backends import canonical_name, cuda_device, open_device, tunings
 from gridwarp.backends.device import Runner
-from gridwarp.errors import UnsupportedError
+from gridwarp.errors import GroupSizeError, UnsupportedError
 from gridwarp.graph.node import Node, make, topological
 from gridwarp.graph.program import Stage, build_program
 from gridwarp.ir.bundle import Bundle
@@ -67,8 +67,9 @@ class Prepared:
         }
         fresh = [x for x in outputs if not self._writes_out and tensors[x].buffer.image is None]
         self.program = build_program(outputs, tensors, len(self.infos), fresh, self._backend.traits)
-        self.bundles = [self._tuned(stage) for stage in self.program.stages]
-        self.runners = [*map(self._compile, self.program.stages, self.bundles)]
+        compiled = [self._compile(stage, self._tuned(stage)) for stage in self.program.stages]
+        self.bundles = [bundle for bundle, _ in compiled]
+        self.runners = [runner for _, runner in compiled]
         parts = (part for bundle in self.bundles for part in bundle.parts)
         self.table_bytes = sum(table.nbytes for part in parts for table in part.constants)
         self.run = self.run_with(self.runners)
@@ -113,14 +114,17 @@ class Prepared:
             tuning = tunings.load(self._backend.description, stage.bundle)
         return stage.bundle if tuning is None else self.program.rescheduled(stage, tuning)
 
-    def _compile(self, stage: Stage, bundle: Bundle) -> Runner:
+    def _compile(self, stage: Stage, bundle: Bundle) -> tuple[Bundle, Runner]:
         try:
-            return self._backend.prepare(bundle)
+            return bundle, self._backend.prepare(bundle)
+        except GroupSizeError:
+            tuning = bundle.traits.tuning._replace(threads=bundle.threads // 2)
+            return self._compile(stage, self.program.rescheduled(stage, tuning))
         except UnsupportedError as error:
             names = dict.fromkeys(label for node in stage.operators for label in node.labels)
             raise UnsupportedError(
                 f"{self.device} cannot run {', '.join(names) or 'a copy'} on these arrays, since "
-                f"{error}: use another device, type or size"
+                f"{error}: use another device, type or size, or fuse less"
             ) from None
 
     def _in_turn(self, runners: Sequence[Runner]) -> Runner:

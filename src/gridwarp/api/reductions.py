@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+from gridwarp.api import forms
 from gridwarp.api.arguments import parse_axes, parse_dtype, parse_flag
 from gridwarp.api.dispatch import call
 from gridwarp.api.function import Function
+from gridwarp.api.movement import arranged
 from gridwarp.graph import reductions
-from gridwarp.graph.movement import arranged
 from gridwarp.graph.node import Node
 
 Axes = int | Sequence[int] | None
@@ -63,7 +64,7 @@ def _build_reduce(
         raise ValueError(f"axis must not be empty for {name}, got {axis} for x of shape {x.shape}")
     if parse_flag("keepdims", keepdims):
         return result
-    return arranged(result, [a for a in range(x.rank) if a not in axes])
+    return arranged(forms.inherited(result, arrays), [a for a in range(x.rank) if a not in axes])
 
 
 def _build_softmax(arrays: dict[str, Node], axis: Any) -> Node:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from gridwarp.api import forms
 from gridwarp.api.arguments import (
     check_sampled_shapes,
     parse_dtype,
@@ -103,7 +104,7 @@ def _build(
         lengths, size, scale, mode, coordinates, antialias, convention, x.dtype.name
     )
     result = samplers.resize(axes.view(x), new_lengths, parse_dtype(dtype, x.dtype), resizing)
-    return axes.unview(result, x.order)
+    return forms.named(axes.unview(result, x.order), x, axes)
 
 
 _RESIZE = Function(["x"], _build)

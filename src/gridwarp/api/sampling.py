@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gridwarp.api import forms
 from gridwarp.api.arguments import check_sampled_shapes
 from gridwarp.api.layout import Layout, layout_of
 from gridwarp.graph import samplers
@@ -74,7 +75,7 @@ def sample_node(
     if max(*source.shape[2:], *lengths) > _LONGEST_FLOAT32_AXIS:
         sampling = sampling._replace(point_type=F64)
     result = samplers.sample([source, *points], (batch, channels, *lengths), dtype, sampling, name)
-    return axes.unview(result, x.order)
+    return forms.named(axes.unview(result, x.order), x, axes)
 
 
 def _fill_values(fill: Any, channels: int, result: DType, rule: SampleRule) -> NDArray[Any] | None:

@@ -9,7 +9,6 @@ from gridwarp.api.prepare import Prepared, Run
 from gridwarp.backends import open_device, tunings
 from gridwarp.backends.device import Runner
 from gridwarp.errors import DeviceError
-from gridwarp.graph.program import Stage
 from gridwarp.ir.bundle import Bundle
 from gridwarp.ir.traits import Tuning
 
@@ -41,7 +40,7 @@ def tune(prepared: Prepared, call: Callable[[Run], object], names: Sequence[str]
         stage = stages[place]
         tuning = chosen[place] or tunings.load(device.description, stage.bundle)
         if tuning is None:
-            tuning = search(prepared, stage, addresses, stream)
+            tuning = search(prepared, place, addresses, stream)
             tunings.save(tunings.Record(device.description, names[place], tuning), stage.bundle)
         chosen[place] = tuning
         prepared.runners[place](addresses, stream)
@@ -51,7 +50,7 @@ def tune(prepared: Prepared, call: Callable[[Run], object], names: Sequence[str]
     return chosen != [bundle.traits.tuning for bundle in prepared.bundles]
 
 
-def search(prepared: Prepared, stage: Stage, addresses: list[int], stream: int) -> Tuning:
+def search(prepared: Prepared, place: int, addresses: list[int], stream: int) -> Tuning:
     device = open_device(prepared.device)
 
     def seconds(runners: Sequence[Runner], runs: int) -> list[float]:
@@ -70,11 +69,11 @@ def search(prepared: Prepared, stage: Stage, addresses: list[int], stream: int) 
                 return False
         return True
 
-    best, fastest = stage.bundle.traits.tuning, device.prepare(stage.bundle)
-    tried = {_identity(stage.bundle)}
+    first = prepared.bundles[place]
+    best, fastest, tried = first.traits.tuning, prepared.runners[place], {_identity(first)}
     for name, value in _steps():
         tuning = best._replace(**{name: value})
-        bundle = prepared.program.rescheduled(stage, tuning)
+        bundle = prepared.program.rescheduled(prepared.program.stages[place], tuning)
         if _identity(bundle) in tried or not bundle.fits:
             continue
         tried.add(_identity(bundle))

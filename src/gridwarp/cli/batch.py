@@ -29,11 +29,10 @@ def process(
             result = operation(source, target)
             with outputs.writing(target) as file:
                 source.write(result, file, target)
-        except DeviceError as error:
-            complain(f"{name}: {error}")
-            raise typer.Exit(1) from None
         except Exception as error:  # Pillow's decoders raise many kinds on damaged files
             complain(f"{name}: {explain(error)}")
+            if type(error) is DeviceError:  # Its subclasses are about this input alone.
+                raise typer.Exit(1) from None
             failed = True
         else:
             say(f"{name} -> {target}")

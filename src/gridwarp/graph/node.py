@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any, Literal, NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 
+from gridwarp.graph.affine import identity
 from gridwarp.ir.dtypes import DType
 from gridwarp.ir.storage import dense_strides, order_of
 
@@ -37,6 +38,7 @@ class Form(NamedTuple):
     layout: str | None  # The names of its axes.
     wants_image: bool
     channel: int | None  # The axis along an image's lanes.
+    is_lost: bool = False  # It has no layout, though it came from one that was not the default.
 
 
 @dataclass(eq=False, repr=False, slots=True, weakref_slot=True)
@@ -89,12 +91,16 @@ def make(
 
 
 def with_form(node: Node, form: Form | None) -> Node:
-    """An input keeps its own. What wants to be an image takes that memory order, stored or not."""
-    if form is None or form == node.form or node.op == "input":
+    """What wants to be an image takes that memory order, stored or not."""
+    if form is None or form == node.form:
         return node
     order = node.order
     if form.wants_image:
         order = tuple(sorted(c_order(node.rank), key=lambda axis: axis != form.channel))
+    if node.op == "input":
+        return make(
+            "view", [node], tuple(identity(node.shape)), node.shape, node.dtype, order, (), form
+        )
     fields = (node.attribute, node.shape, node.dtype, order, node.labels)
     return make(node.op, node.inputs, *fields, form)
 

@@ -13,6 +13,7 @@ MOST_ROUNDS = 65535
 
 _COUNTED_PARTS = 32
 _GROUPS_A_ROUND = 512
+_MOST_BOUND_FAMILIES = 48  # Each is a copy of code. With over a hundred, PoCL crashes.
 _NEVER = (1 << 31) - 1  # The first column of a row that holds no part.
 
 
@@ -90,6 +91,8 @@ class Bundle:
     def fits(self) -> bool:
         """Whether it is within what the device takes in one launch."""
         limits = zip(self.bindings, self.traits.bindings or (), strict=False)
+        if self.traits.bindings and len(self.families) > _MOST_BOUND_FAMILIES:
+            return False
         has_room = self.argument_bytes <= self.traits.argument_bytes
         return has_room and all(count <= limit for count, limit in limits)
 

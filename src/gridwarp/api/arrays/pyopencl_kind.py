@@ -19,7 +19,8 @@ class PyOpenCLKind(ArrayKind):
         if array.queue is None or not _is_in_buffer(array):
             return (None,)  # `describe` refuses it.
         addresses.append(_address(array))
-        return array.shape, array.strides, array.dtype, array.offset, _device_name(array.queue)
+        placement = (array.offset, _is_host_memory(array), _device_name(array.queue))
+        return array.shape, array.strides, array.dtype, *placement
 
     def describe(self, array: Any, name: str) -> ArrayInfo:
         if array.queue is None:
@@ -33,7 +34,8 @@ class PyOpenCLKind(ArrayKind):
         strides = tuple(int(stride) // dtype.size for stride in array.strides)
         shape, offset = tuple(map(int, array.shape)), int(array.offset)
         device = _device_name(array.queue)
-        return ArrayInfo(shape, strides, dtype, device, alignment_of(offset), offset=offset)
+        alignment = dtype.size if _is_host_memory(array) else alignment_of(offset)
+        return ArrayInfo(shape, strides, dtype, device, alignment, offset=offset)
 
     def allocator(self, info: ArrayInfo) -> Allocate:
         queue, dtype = cast(OpenCLDevice, open_device(info.device)).queue, numpy_dtype(info.dtype)
@@ -53,10 +55,20 @@ def _is_in_buffer(array: Any) -> bool:
     return array.base_data is None or isinstance(array.base_data, cl.MemoryObjectHolder)
 
 
-def _address(array: Any) -> Address:
+def _is_host_memory(array: Any) -> bool:
+    """Its alignment is then the host array's, not the driver's."""
     memory = array.base_data
-    number = 0 if memory is None else memory.int_ptr
-    return Address((number << ADDRESS_BITS) + int(array.offset), memory, array)
+    return memory is not None and bool(memory.flags & cl.mem_flags.USE_HOST_PTR)
+
+
+def _address(array: Any) -> Address:
+    """A sub-buffer is numbered within its parent, so that overlaps show."""
+    memory = array.base_data
+    if memory is None:
+        return Address(0, memory, array)
+    parent = memory.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT) or memory
+    offset = memory.get_info(cl.mem_info.OFFSET) + int(array.offset)
+    return Address((parent.int_ptr << ADDRESS_BITS) + offset, memory, array)
 
 
 def _device_name(queue: Any) -> str:

@@ -12,7 +12,7 @@ from gridwarp.backends.abilities import Abilities
 from gridwarp.backends.bound import program
 from gridwarp.backends.device import Constant, Device, Runner
 from gridwarp.backends.memory import Address, Pool, size_class
-from gridwarp.errors import DeviceError, FullError, UnsupportedError
+from gridwarp.errors import DeviceError, FullError, GroupSizeError, UnsupportedError
 from gridwarp.ir.bundle import Bundle, Slot
 from gridwarp.ir.dtypes import I64, DType
 from gridwarp.ir.image import LANES, Image
@@ -23,6 +23,7 @@ ADDRESS_BITS = 48  # By which the addresses of two memory objects lie apart.
 # Starts a compiled kernel, given the table of numbers and then the address of each slot.
 Start: TypeAlias = Callable[[Sequence[Address], Any], object]
 
+_LEAST_GROUP = 4  # That every schedule can work with.
 _BINDING_NAMES = ("buffers", "images to read", "images to write", "buffers and images")
 
 
@@ -68,6 +69,10 @@ class BoundDevice(Device[Compiled]):
     def build(self, source: str, name: str) -> Any:
         """Compile a kernel."""
 
+    def largest_group(self, code: Any) -> int:
+        """The most threads in a group of a compiled kernel."""
+        return self.traits.most_threads
+
     @abstractmethod
     def starter(self, code: Any, slots: Sequence[Slot], grid: tuple[int, int], size: int) -> Start:
         """A way to launch compiled code over a grid of groups of `size` threads."""
@@ -89,6 +94,8 @@ class BoundDevice(Device[Compiled]):
         grid, numbers, tables = arguments = program.arguments(bundle)
         key = (bundle.key, arguments.number_type)
         compiled = self.compiled(key, lambda: self._compile(bundle, arguments.number_type))
+        if bundle.threads > max(self.largest_group(compiled.code), _LEAST_GROUP):
+            raise GroupSizeError(f"this kernel cannot have {bundle.threads} threads in a group")
         self._check_steps(bundle, compiled)
         start = self.starter(compiled.code, [*bundle.slots], grid, bundle.threads)
         own = [self.upload(each).address for each in (tables, numbers) if each.size]

@@ -3,7 +3,7 @@
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, cast
@@ -26,7 +26,11 @@ from gridwarp.ir.image import Image
 from gridwarp.ir.traits import Bindings, Traits
 
 _guard = ForkGuard("OpenCL")
-_OUT_OF_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
+_OUT_OF_MEMORY = (
+    cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
+    cl.status_code.OUT_OF_HOST_MEMORY,
+    cl.status_code.OUT_OF_RESOURCES,
+)
 _NO_DRIVER = (
     "no OpenCL device was found: install your GPU's OpenCL driver, or PoCL for the processor "
     "(pocl-opencl-icd on Debian)"
@@ -72,7 +76,15 @@ class OpenCLDevice(BoundDevice):
 
         with _reporting():
             binary = cached_binary(source, [self.description, *self._options], from_source)
-            return cl.Kernel(built[0] if built else self._built([self._device], [binary]), name)
+            if not built:
+                with suppress(cl.Error):  # Some drivers give no binary, or reject their own.
+                    return cl.Kernel(self._built([self._device], [binary]), name)
+            return cl.Kernel(built[0] if built else self._built(source), name)
+
+    def largest_group(self, code: Any) -> int:
+        return int(
+            code.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device)
+        )
 
     def starter(self, code: Any, slots: Sequence[Slot], grid: tuple[int, int], size: int) -> Start:
         whole, group = (grid[0] * size, grid[1]), (size, 1)

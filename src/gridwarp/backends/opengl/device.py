@@ -5,9 +5,8 @@ use the device, and a program's own context stays current where it is.
 """
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import count
 from typing import Any, TypeVar, cast
 
@@ -22,6 +21,7 @@ from gridwarp.backends.device import Runner, compiling
 from gridwarp.backends.memory import Address
 from gridwarp.backends.opengl.dialect import CORRECTED_GLSL, GLSL
 from gridwarp.backends.opengl.render import GlslRenderer, declare, units
+from gridwarp.backends.opengl.thread import Owner
 from gridwarp.errors import DeviceError, FullError
 from gridwarp.ir.bundle import Bundle, Slot
 from gridwarp.ir.dtypes import DType
@@ -55,13 +55,17 @@ def open_device(ordinal: int) -> "OpenGLDevice":
 
 class OpenGLDevice(BoundDevice):
     def __init__(self, ordinal: int) -> None:
-        self._thread = ThreadPoolExecutor(1, "gridwarp-opengl")
-        self._context = context = self._thread.submit(_create_context, ordinal).result()
+        self._owner = Owner()
+        try:
+            self._context = context = self._owner.call(partial(_create_context, ordinal))
+        except DeviceError:
+            self._owner.stop()
+            raise
         limits, extensions = self._call(lambda: (context.info, context.extensions))
         self._is_llvmpipe = "llvmpipe" in limits["GL_RENDERER"]
         # llvmpipe divides exactly, and fuses nothing.
         self.dialect = GLSL if self._is_llvmpipe else CORRECTED_GLSL
-        buffers = limits["GL_MAX_COMPUTE_SHADER_STORAGE_BLOCKS"]
+        buffers = limits["GL_MAX_COMPUTE_SHADER_STORAGE_BLOCKS"] - 1  # A written image may count.
         counts = (buffers, limits["GL_MAX_COMPUTE_TEXTURE_IMAGE_UNITS"], _IMAGES_WRITTEN)
         traits = Traits(
             is_gpu=True,
@@ -148,7 +152,7 @@ class OpenGLDevice(BoundDevice):
     def _call(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
         """Return when the driver has taken the call, which is before the device has run it."""
         _guard.check()
-        return self._thread.submit(self._checked, function, arguments).result()
+        return cast(_Result, self._owner.call(partial(self._checked, function, arguments)))
 
     def _checked(self, function: Callable[..., _Result], arguments: Sequence[Any]) -> _Result:
         result, failure = None, None

@@ -7,12 +7,13 @@ and a group covers a patch of boxes, so that both move whole sectors.
 import math
 from itertools import product
 
+from gridwarp.ir.image import LANES
 from gridwarp.ir.kernel import Kernel
 from gridwarp.ir.launch import Launch
 from gridwarp.ir.traits import Traits
 from gridwarp.ops.map import Map
 from gridwarp.ops.steps import Element
-from gridwarp.schedules.gpu.texels import texel_lanes, texel_patch
+from gridwarp.schedules.gpu.texels import has_images, texel_lanes, texel_patch
 from gridwarp.schedules.gpu.threads import Boxes, boxes, group_size
 from gridwarp.schedules.maps import Arranged, Bands, Roles
 from gridwarp.schedules.tiles import power_of_two_below
@@ -54,6 +55,8 @@ def map_(arranged: Arranged, traits: Traits) -> Launch:
         result = result._replace(buffer=written.buffer, strides=written.strides)
     # Several steps of a loop then have their loads in flight, and dense ones are joined.
     unroll = _UNROLLED_STEPS if roles.is_cheap else _UNROLLED_HEAVY_STEPS
+    if roles.has_loops and has_images(op.formulas):  # A loop over channels fetches each texel once.
+        unroll = max(unroll, LANES)
     wide_axes = [axis for axis in box if box[axis] > 1]
     op = op.with_formulas(lambda formula: formula.unrolled(unroll).aligned(wide_axes, widest))
     wanted = min(_THREAD_BYTES // size, _THREAD_ELEMENTS) if roles.is_light else elements
@@ -74,5 +77,5 @@ def _most_elements(op: Map, roles: Roles) -> int:
 def _map(kernel: Kernel, threads: Boxes, op: Map, bands: Bands | None) -> None:
     with threads.enter(kernel) as places:
         if bands is not None:
-            places[bands.axis] = bands.rows(kernel, *places[bands.axis])
+            places[bands.axis] = [y for at in places[bands.axis] for y in bands.rows(kernel, at)]
         op.compute(kernel, list(product(*places)))

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from gridwarp.ir.image import LANES
-from gridwarp.ir.launch import Launch, Multiple
+from gridwarp.ir.launch import Launch, Multiple, Pointer
 from gridwarp.ir.storage import Strided
 from gridwarp.ir.traits import Traits
 from gridwarp.ops.steps import Element
@@ -35,6 +35,13 @@ def texel_patch(result: Strided, box: Mapping[int, int], traits: Traits) -> dict
         if is_down:
             break
     return {axis: count for axis, count in patch.items() if count > 1}
+
+
+def has_images(node: object) -> bool:
+    """Whether any part of an operator is an image."""
+    if isinstance(node, Pointer):
+        return node.image is not None
+    return isinstance(node, tuple) and any(map(has_images, node))
 
 
 def with_texel_strides(launch: Launch) -> Launch:
