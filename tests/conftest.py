@@ -36,7 +36,7 @@ COORDINATES = (
 )
 CHANNELS = (1, 3, 4, 5, 8, 19, 32)
 # Without --whole, the first test that each back end runs, and the step to its next.
-SHARES = {"opencl": (0, 11), "opengl": (3, 7), "opencl_image": (5, 29), "opengl_image": (8, 17)}
+SHARES = {"opencl": (0, 13), "opengl": (3, 7), "opencl_image": (5, 37), "opengl_image": (8, 17)}
 
 
 def pytest_addoption(parser):

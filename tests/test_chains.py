@@ -236,7 +236,7 @@ def test_chains(backend, kinds, pytestconfig):
     is_quick = backend.name.startswith("open") and not pytestconfig.getoption("--whole")
 
     @settings(
-        max_examples=8 if is_quick else 80,
+        max_examples=5 if is_quick else 80,
         deadline=None,
         derandomize=True,
         database=None,

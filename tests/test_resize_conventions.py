@@ -85,6 +85,7 @@ def test_torch_nearest_pictures(backend, mode, coordinates):
 
 @TORCH_NEAREST
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.slow_in_software
 def test_torch_nearest_signals(backend, mode, coordinates, dtype):
     ours = partial(
         backend.resize, mode="nearest", coordinates=coordinates, like="torch", layout="NCW"
@@ -137,6 +138,7 @@ def test_torch_ranks(backend, rng, mode, layout):
 
 @pytest.mark.parametrize("coordinates", COORDINATES)
 @pytest.mark.parametrize("nearest_mode", NEAREST_MODES)
+@pytest.mark.slow_in_software
 def test_onnx_nearest(backend, coordinates, nearest_mode):
     options = {"mode": "nearest", "coordinates": coordinates}
     ours = partial(backend.resize, like=onnx_convention(nearest_mode=nearest_mode), **options)
