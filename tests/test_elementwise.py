@@ -37,6 +37,16 @@ def integers(rng, dtype):
     return np.array([*ends, *rng.integers(info.min, info.max, 20, dtype).tolist()], dtype)
 
 
+def promised(backend, x, expected):
+    """Where a result is promised: everywhere, but for subnormals on an OpenGL that flushes them."""
+    info = np.finfo(x.dtype)
+    least = np.full(1, info.smallest_subnormal)
+    if backend.name != "opengl" or backend.run(gw.add, least, least)[0]:
+        return np.ones(expected.shape, bool)
+    sizes = np.abs(np.broadcast_arrays(x, expected))
+    return ~((sizes > 0) & (sizes < info.smallest_normal)).any(0)
+
+
 def assert_within_ulps(actual, exact, ulps):
     expected = exact.astype(actual.dtype)
     is_plain = np.isfinite(expected) & (expected != 0)
@@ -59,7 +69,9 @@ def all_of(backend, names, *operands):
 def test_exact_functions_of_floats(backend, rng, dtype):
     x = floats(rng, dtype)
     for name, result in all_of(backend, f"{EXACT} {TESTS}".split(), x):
-        assert_array_equal(result, getattr(np, name)(x), strict=True, err_msg=name)
+        expected = getattr(np, name)(x)
+        kept = promised(backend, x, expected)
+        assert_array_equal(result[kept], expected[kept], strict=True, err_msg=name)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -68,7 +80,8 @@ def test_exact_functions_of_floats(backend, rng, dtype):
 def test_elementary_functions(backend, rng, name, dtype):
     x = floats(rng, dtype)
     exact = special.erf(x.astype(float)) if name == "erf" else getattr(np, name)(x.astype("g"))
-    assert_within_ulps(backend.run(getattr(gw, name), x), exact, 4)
+    kept = promised(backend, x, exact)
+    assert_within_ulps(backend.run(getattr(gw, name), x)[kept], exact[kept], 4)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -78,7 +91,8 @@ def test_elementary_functions_of_two(backend, rng, name, dtype):
     values = np.array([*SPECIAL, *rng.normal(0, 6, 60), 1e30, -1e30], dtype)
     a, b = values[:, None], values
     exact = getattr(np, name)(a.astype("g"), b.astype("g"))
-    assert_within_ulps(backend.run(getattr(gw, name), a, b), exact, 4)
+    kept = promised(backend, a, exact)
+    assert_within_ulps(backend.run(getattr(gw, name), a, b)[kept], exact[kept], 4)
 
 
 @pytest.mark.parametrize("exponent", [0, 1, 2, 3, 4, 7, 0.5, -0.5, -1, 2.2])
