@@ -36,7 +36,13 @@ COORDINATES = (
 )
 CHANNELS = (1, 3, 4, 5, 8, 19, 32)
 # Without --whole, the first test that each back end runs, and the step to its next.
-SHARES = {"opencl": (0, 13), "opengl": (3, 7), "opencl_image": (5, 37), "opengl_image": (8, 17)}
+SHARES = {
+    "opencl": (0, 13),
+    "opengl": (3, 7),
+    "opencl_image": (5, 37),
+    "opengl_image": (8, 17),
+    "opencl_tables": (0, 3),
+}
 
 
 def pytest_addoption(parser):
@@ -64,7 +70,9 @@ def thinned(items):
     """On software drivers the whole suite takes half an hour, so each runs a share of it."""
     seen = collections.Counter()
     for item in items:
-        name = backend_of(item)
+        params = item.callspec.params if hasattr(item, "callspec") else {}
+        is_opencl_table = params.get("device") == "opencl" and len(params) > 3
+        name = "opencl_tables" if is_opencl_table else backend_of(item)
         if name not in SHARES or item.get_closest_marker("on_every_backend"):
             yield item
         elif not item.get_closest_marker("slow_in_software"):
