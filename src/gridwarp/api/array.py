@@ -12,7 +12,8 @@ from gridwarp.api.arrays import KINDS, adopt, is_array
 from gridwarp.api.arrays.dlpack_kind import DLPackArray
 from gridwarp.api.arrays.kind import Allocate, ArrayInfo, ArrayKind, Key, numpy_dtype
 from gridwarp.api.dispatch import call
-from gridwarp.api.function import Function, input_node
+from gridwarp.api.elementwise import ASTYPE
+from gridwarp.api.function import input_node
 from gridwarp.api.layout import parse_layout
 from gridwarp.api.operators import Operators
 from gridwarp.api.tracing import Placeholder
@@ -20,8 +21,7 @@ from gridwarp.backends import canonical_name, open_device
 from gridwarp.backends.device import Device
 from gridwarp.backends.memory import Address
 from gridwarp.errors import DeviceError, check_choice
-from gridwarp.graph import arithmetic
-from gridwarp.graph.node import Form, Node, c_order
+from gridwarp.graph.node import Form, c_order
 from gridwarp.ir.storage import order_of
 
 STORAGES = ("buffer", "image")
@@ -78,7 +78,7 @@ class Array(Operators):
         info = self._info
         if info.image is not None:
             values: NDArray[Any] = np.empty(self.shape, self.dtype)
-            call(_CONVERT, (None,), (self,), values, self.device)
+            call(ASTYPE, (None,), (self,), values, self.device)
             return values
         axes = order_of(info.strides)[::-1]
         values = np.empty([self.shape[axis] for axis in axes], self.dtype)
@@ -168,11 +168,8 @@ def asarray(
     backend = open_device(target)
     if storage == "image" and (reason := backend.abilities.lacks_image(result_type)):
         raise DeviceError(f"storage must be 'buffer' on {target}, since {reason}, got 'image'")
-    if isinstance(x, Array) and (known.device, known.dtype, known.form) == (
-        target,
-        result_type,
-        form,
-    ):
+    is_as_asked = known.device == target and known.dtype is result_type and known.form == form
+    if isinstance(x, Array) and is_as_asked:
         return x
 
     order = source.order if known.image is None else c_order(source.rank)
@@ -185,7 +182,7 @@ def asarray(
         if dense.size:
             backend.write(result._address, dense)
     else:
-        call(_CONVERT, (result_type.name,), (x,), result, target)
+        call(ASTYPE, (result_type.name,), (x,), result, target)
     return result
 
 
@@ -198,11 +195,6 @@ def _form(known: ArrayInfo, storage: object, layout: object) -> Form:
         return form
     axes = parse_layout(layout, known.shape)
     return Form(axes.text, form.wants_image, axes.channel)
-
-
-def _build_convert(arrays: dict[str, Node], dtype: Any) -> Node:
-    x = arrays["x"]
-    return arithmetic.astype(x, parse_dtype(dtype, x.dtype))
 
 
 class _OwnKind(ArrayKind):
@@ -232,5 +224,4 @@ class _OwnKind(ArrayKind):
         return array._writes
 
 
-_CONVERT = Function(["x"], _build_convert)
 KINDS[Array] = _OwnKind()

@@ -184,7 +184,7 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> Any:
 
 def astype(x: Any, dtype: Any, /) -> Any:
     """Change the type. A float is truncated and saturated to an integer; an integer wraps."""
-    return call(_ASTYPE, (dtype,), (x,))
+    return call(ASTYPE, (dtype,), (x,))
 
 
 def full_like(x: Any, /, fill_value: Scalar, *, dtype: Any = None) -> Any:
@@ -230,5 +230,5 @@ _COMPOSITES: dict[str, Callable[..., Node]] = {
     "clip_above": lambda x, high: _limit("minimum", x, high),
     "clip": lambda x, low, high: _limit("minimum", _limit("maximum", x, low), high),
 }
-_ASTYPE = Function(["x"], _build_astype)
+ASTYPE = Function(["x"], _build_astype)
 _FULL_LIKE = Function(["x"], _build_full_like)

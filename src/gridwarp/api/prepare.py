@@ -112,7 +112,9 @@ class Prepared:
         tuning = None
         if self._backend.traits.is_gpu and tunings.has_any():
             tuning = tunings.load(self._backend.description, stage.bundle)
-        return stage.bundle if tuning is None else self.program.rescheduled(stage, tuning)
+        if tuning is None or tuning == stage.bundle.traits.tuning:
+            return stage.bundle
+        return self.program.rescheduled(stage, tuning)
 
     def _compile(self, stage: Stage, bundle: Bundle) -> tuple[Bundle, Runner]:
         try:

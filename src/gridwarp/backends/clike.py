@@ -23,6 +23,7 @@ from gridwarp.ir.kernel import (
 )
 from gridwarp.ir.runs import Access, widest_piece
 
+# How an operation is spelt where a dialect does not say.
 OPERATORS = {
     "const": "(({type}) {0})",
     "add": "{0} + {1}",
@@ -40,6 +41,16 @@ OPERATORS = {
     "ne": "{0} != {1}",
     "select": "{0} ? {1} : {2}",
     "cast": "({type}) {0}",
+    "group": "group",
+    "thread": "thread",
+    "min": "min({0}, {1})",
+    "max": "max({0}, {1})",
+    "abs": "fabs({0})",
+    "floor": "floor({0})",
+    "rint": "rint({0})",
+    "fma": "fma({0}, {1}, {2})",
+    "half_to_float": "half_to_float({0})",
+    "float_to_half": "float_to_half({0})",
 }
 
 

@@ -5,6 +5,9 @@ from collections import deque
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+from numpy.typing import NDArray
+
 from gridwarp.errors import FullError
 
 _MOST_IDLE_BYTES = 2 << 30
@@ -40,6 +43,11 @@ class _Block(NamedTuple):
     size: int
     address: int
     memory: Any
+
+
+def as_bytes(values: NDArray[Any]) -> NDArray[np.uint8]:
+    """The memory of a C-ordered array. Drivers' bindings do not know every type."""
+    return values.reshape(-1).view(np.uint8)
 
 
 def size_class(size: int) -> int:

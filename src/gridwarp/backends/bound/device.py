@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from gridwarp.backends.abilities import Abilities
 from gridwarp.backends.bound import program
 from gridwarp.backends.device import Constant, Device, Runner
-from gridwarp.backends.memory import Address, Pool, size_class
+from gridwarp.backends.memory import Address, Pool, as_bytes, size_class
 from gridwarp.errors import DeviceError, FullError, GroupSizeError, UnsupportedError
 from gridwarp.ir.bundle import Bundle, Slot
 from gridwarp.ir.dtypes import I64, DType
@@ -41,11 +41,6 @@ class ForkGuard:
                 f"a forked child cannot use {self._backend} once its parent has; start it with "
                 "'spawn'"
             )
-
-
-def as_bytes(values: NDArray[Any]) -> NDArray[np.uint8]:
-    """The memory of a C-ordered array. Drivers' bindings do not know every type."""
-    return values.reshape(-1).view(np.uint8)
 
 
 class Compiled(NamedTuple):

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from gridwarp.backends.abilities import Abilities
 from gridwarp.backends.bound.render import BoundDialect, PartRenderer
 from gridwarp.backends.clike import braced
+from gridwarp.backends.memory import as_bytes
 from gridwarp.ir.bundle import MOST_ROUNDS, Bundle, Family, Row
 from gridwarp.ir.dtypes import I32, I64, DType
 from gridwarp.ir.expr import Expr, linear_form
@@ -49,7 +50,7 @@ def arguments(bundle: Bundle) -> Arguments:
     *starts, end = accumulate(sizes, initial=0)
     joined = np.zeros(end, np.uint8)
     for start, table in zip(starts, tables.values(), strict=True):
-        joined[start : start + table.nbytes] = table.reshape(-1).view(np.uint8)
+        joined[start : start + table.nbytes] = as_bytes(table)
     table_starts = dict(zip(tables, starts, strict=True))
 
     grid, families = _grid(bundle)

@@ -13,11 +13,11 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from gridwarp.backends.abilities import BEST, Abilities
-from gridwarp.backends.bound.device import BoundDevice, ForkGuard, Start, as_bytes
+from gridwarp.backends.bound.device import BoundDevice, ForkGuard, Start
 from gridwarp.backends.bound.program import Program
 from gridwarp.backends.cache import cached_binary
 from gridwarp.backends.device import Runner, compiling
-from gridwarp.backends.memory import Address
+from gridwarp.backends.memory import Address, as_bytes
 from gridwarp.backends.opencl.dialect import OPENCL, declare
 from gridwarp.errors import DeviceError, FullError
 from gridwarp.ir.bundle import Bundle, Slot

@@ -15,10 +15,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gridwarp.backends.abilities import BEST
-from gridwarp.backends.bound.device import BoundDevice, ForkGuard, Start, as_bytes
+from gridwarp.backends.bound.device import BoundDevice, ForkGuard, Start
 from gridwarp.backends.bound.program import Program
 from gridwarp.backends.device import Runner, compiling
-from gridwarp.backends.memory import Address
+from gridwarp.backends.memory import Address, as_bytes
 from gridwarp.backends.opengl.dialect import CORRECTED_GLSL, GLSL
 from gridwarp.backends.opengl.render import GlslRenderer, declare, units
 from gridwarp.backends.opengl.thread import Owner
